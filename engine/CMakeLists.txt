@@ -1,0 +1,10 @@
+# Each folder links only to those below it, so that an include pointing the wrong way fails to link.
+conclave_library(core core fmt::fmt Threads::Threads)
+conclave_library(formats formats conclave_core nlohmann_json::nlohmann_json)
+conclave_library(graph graph conclave_core)
+conclave_library(reference kernels/reference conclave_graph)
+conclave_library(cpu kernels/cpu conclave_reference PkgConfig::highway)
+conclave_library(models models conclave_graph conclave_formats)
+conclave_library(jinja text/jinja conclave_core nlohmann_json::nlohmann_json PkgConfig::utf8proc)
+conclave_library(text text conclave_formats conclave_jinja PkgConfig::pcre2 PkgConfig::utf8proc)
+conclave_library(runtime runtime conclave_text conclave_models conclave_cpu spdlog::spdlog)

@@ -1,0 +1,30 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(test_support STATIC ${support_sources})
+target_link_libraries(test_support PUBLIC conclave_core GTest::gmock rapidcheck)
+target_compile_definitions(test_support PRIVATE CONCLAVE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+
+# Makes <name>_test of the sources in `folder`. It links only what it names, which checks the layering.
+function(conclave_test name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_test ${sources})
+  target_link_libraries(${name}_test PRIVATE ${ARGN} test_support GTest::gmock_main)
+  # Tests spend their time in the libraries; optimising them would only slow the build.
+  target_compile_options(${name}_test PRIVATE -O0)
+  gtest_discover_tests(${name}_test DISCOVERY_MODE PRE_TEST PROPERTIES ENVIRONMENT RC_PARAMS=seed=1)
+endfunction()
+
+conclave_test(core core conclave_core)
+conclave_test(formats formats conclave_formats)
+conclave_test(graph graph conclave_reference)
+conclave_test(kernels kernels conclave_cpu)
+conclave_test(models models conclave_models conclave_cpu)
+conclave_test(jinja text/jinja conclave_jinja)
+conclave_test(text text conclave_text)
+conclave_test(runtime runtime conclave_runtime)
