@@ -1,0 +1,11 @@
+#pragma once
+
+#include "engine/formats/checkpoint.h"
+#include "engine/formats/hf_config.h"
+
+namespace conclave {
+
+// A Hugging Face folder's tensors, under the canonical names and in the canonical layout.
+TensorMap read_hf_tensors(const std::filesystem::path& directory, const HfConfig& hf);
+
+}  // namespace conclave
