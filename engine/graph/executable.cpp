@@ -1,0 +1,46 @@
+#include "engine/graph/executable.h"
+
+#include "engine/core/error.h"
+#include "engine/graph/memory_plan.h"
+
+namespace conclave {
+
+Executable::Executable(const Plan& plan, Backend& backend, const Sizes& capacity, const Progress& progress)
+    : capacity_(capacity) {
+  const Graph& graph = plan.graph;
+  const MemoryPlan memory = plan_memory(graph, backend, capacity);
+  arena_ = backend.allocate(memory.arena_bytes);
+  cache_ = backend.allocate(memory.cache_bytes);
+  const auto operand = [&](ValueId id) {
+    std::byte* base = graph[id].type == Value::Type::cache ? cache_.get() : arena_.get();
+    return Operand{base + memory.offsets[static_cast<int>(id)], elements(graph[id].shape)};
+  };
+
+  for (const Node& node : graph.nodes) {
+    Instruction instruction{backend.build(node.op, capacity), {}, node.inputs.size()};
+    for (const ValueId id : node.inputs) instruction.operands.push_back(operand(id));
+    for (const ValueId id : node.outputs) instruction.operands.push_back(operand(id));
+    buffers_.resize(std::max(buffers_.size(), instruction.operands.size()));
+    instructions_.push_back(std::move(instruction));
+    if (progress) progress(static_cast<double>(instructions_.size()) / graph.nodes.size());
+  }
+  for (const ValueId id : graph.outputs) outputs_.push_back(operand(id));
+}
+
+void Executable::run(const Step& step) {
+  sizes_ = {std::ssize(step.rows), std::ssize(step.outputs), capacity_.cache_tokens};
+  if (sizes_.tokens > capacity_.tokens || sizes_.outputs > capacity_.outputs) {
+    fail("a step of {} tokens and {} outputs exceeds the plan's {} and {}", sizes_.tokens, sizes_.outputs,
+         capacity_.tokens, capacity_.outputs);
+  }
+  for (const Instruction& instruction : instructions_) {
+    const std::span buffers(buffers_.data(), instruction.operands.size());
+    for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = instruction.operands[i].at(sizes_);
+    if (buffers.back().elements == 0) continue;  // A chunk in the middle of a prompt has no outputs.
+    instruction.kernel({step, buffers.first(instruction.inputs), buffers.subspan(instruction.inputs)});
+  }
+}
+
+Buffer Executable::output(size_t index) const { return outputs_.at(index).at(sizes_); }
+
+}  // namespace conclave

@@ -1,0 +1,47 @@
+#include "engine/graph/memory_plan.h"
+
+#include <algorithm>
+#include <map>
+
+#include "engine/core/arithmetic.h"
+
+namespace conclave {
+
+MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& capacity) {
+  constexpr int64_t kAlignment = 256;
+  std::map<ValueId, size_t> last_use;
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    for (const ValueId value : graph.nodes[index].outputs) last_use[value] = index;
+    for (const ValueId value : graph.nodes[index].inputs) last_use[value] = index;
+  }
+  for (const ValueId value : graph.outputs) last_use[value] = graph.nodes.size();
+
+  struct Tenant {
+    size_t end;
+    size_t last_use;
+  };
+  std::map<size_t, Tenant> live;  // By offset.
+  MemoryPlan plan{.offsets = std::vector<size_t>(graph.values.size())};
+  for (size_t index = 0; index < graph.nodes.size(); ++index) {
+    std::erase_if(live, [&](const auto& entry) { return entry.second.last_use < index; });
+    for (const ValueId id : graph.nodes[index].outputs) {
+      const Shape& shape = graph[id].shape;
+      size_t& offset = plan.offsets[static_cast<int>(id)];
+      if (graph[id].type == Value::Type::cache) {
+        offset = plan.cache_bytes;
+        plan.cache_bytes += shape[0].at(capacity) * backend.cache_bytes_per_token(shape[1].factor, shape[2].factor);
+        continue;
+      }
+      const size_t bytes = round_up(std::max<int64_t>(elements(shape).at(capacity), 1) * sizeof(float), kAlignment);
+      for (const auto& [start, tenant] : live) {
+        if (offset + bytes <= start) break;
+        offset = tenant.end;
+      }
+      live[offset] = {offset + bytes, last_use[id]};
+      plan.arena_bytes = std::max(plan.arena_bytes, offset + bytes);
+    }
+  }
+  return plan;
+}
+
+}  // namespace conclave

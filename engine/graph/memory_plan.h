@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/graph/backend.h"
+#include "engine/graph/graph.h"
+
+namespace conclave {
+
+// Where each value lies: caches one after another, and the rest in an arena that they share over time.
+struct MemoryPlan {
+  std::vector<size_t> offsets;  // For each value.
+  size_t arena_bytes = 0;
+  size_t cache_bytes = 0;
+};
+
+MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& capacity);
+
+}  // namespace conclave

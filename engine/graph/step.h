@@ -1,0 +1,26 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "engine/core/token.h"
+
+namespace conclave {
+
+// The cache is a pool of pages, each holding this many positions of one sequence.
+inline constexpr int kPageTokens = 32;
+
+// One token of a step.
+struct Row {
+  Token token;
+  int32_t position;
+  const int32_t* pages;  // Its sequence's page table, through this position.
+};
+
+// A flat, ragged batch. The rows of a sequence are adjacent and in order.
+struct Step {
+  std::span<const Row> rows;
+  std::span<const int32_t> outputs;  // The rows that need logits.
+};
+
+}  // namespace conclave
