@@ -1,0 +1,17 @@
+#pragma once
+
+#include "engine/formats/checkpoint.h"
+#include "engine/graph/graph.h"
+
+namespace conclave {
+
+struct Model {
+  Config config;  // Complete.
+  Graph graph;    // Its one output is the logits.
+  int64_t vocabulary_size;
+};
+
+// Refuses a checkpoint of an unknown family, and one whose tensors are not exactly those of its family.
+Model build_model(const Checkpoint& checkpoint);
+
+}  // namespace conclave
