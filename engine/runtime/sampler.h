@@ -1,0 +1,91 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <random>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "engine/core/token.h"
+#include "engine/runtime/logit_math.h"
+
+namespace conclave {
+
+// These apply in llama.cpp's order: bias, penalties, top-k, top-p, min-p, and only then the temperature.
+struct Sampling {
+  float temperature = 0.8f;  // 0 is greedy.
+  int top_k = 40;            // Off at 0 or less.
+  float top_p = 0.95f;
+  float min_p = 0.05f;
+  float repeat_penalty = 1;
+  int repeat_last_n = 64;      // How far back it looks, into the prompt too; -1 is all the way.
+  float presence_penalty = 0;  // These two are OpenAI's, and count the generated tokens only.
+  float frequency_penalty = 0;
+  std::vector<std::pair<Token, float>> logit_bias;  // -inf bans a token.
+  std::optional<uint64_t> seed;                     // Gives the same draws on any platform.
+};
+
+// Throws an Error that names the field which is out of range.
+void validate(const Sampling& sampling, size_t vocabulary_size);
+
+// Chooses the tokens of one reply.
+class Sampler {
+ public:
+  Sampler(const Sampling& sampling, std::span<const Token> prompt);
+
+  // Chooses a token and records it; may overwrite `logits`. Greedy ties go to the lower id. Throws if the logits hold
+  // NaN or +inf, or if all tokens are banned.
+  Token sample(std::span<float> logits);
+
+ private:
+  // How often each token was seen.
+  class Tally {
+   public:
+    void reserve(size_t vocabulary_size);
+    void add(Token token);
+    void remove(Token token) { --entries_[places_[token] - 1].second; }
+    std::span<const std::pair<Token, int>> entries() const { return entries_; }  // Some may be down to zero.
+
+   private:
+    std::vector<std::pair<Token, int>> entries_;
+    std::vector<uint32_t> places_;  // By token: one past its place in `entries_`, or zero.
+  };
+
+  bool penalizes_repeats() const { return sampling_.repeat_penalty != 1 && sampling_.repeat_last_n != 0; }
+  bool penalizes_reply() const { return sampling_.presence_penalty != 0 || sampling_.frequency_penalty != 0; }
+
+  void prepare(size_t vocabulary_size);
+  void adjust(std::span<float> logits) const;
+  Token choose(std::span<float> logits);
+  std::span<const Candidate> filter(std::span<const float> logits);
+  void keep_nucleus(std::vector<Candidate>& candidates, double mass);
+  size_t draw(std::span<const float> logits);
+  void remember(Token token);
+
+  Sampling sampling_;
+  std::mt19937_64 random_;
+  std::vector<Token> prompt_;  // What the repeat penalty sees of it, until the first token is chosen.
+  size_t vocabulary_size_ = 0;
+  std::vector<Token> window_;  // A ring of the last `repeat_last_n` tokens.
+  size_t oldest_ = 0;
+  Tally recent_;
+  Tally generated_;
+  LogitScan scan_;
+  std::vector<Candidate> ranked_;
+};
+
+struct TokenScore {
+  Token token = 0;
+  float logprob = 0;
+};
+
+struct Logprobs {
+  float log_sum = 0;            // Any token's log-probability is its logit less this.
+  std::vector<TokenScore> top;  // The likeliest first; none at -inf.
+};
+
+// Over the raw logits of the whole vocabulary. Throws as Sampler::sample does.
+Logprobs top_logprobs(std::span<const float> logits, int count);
+
+}  // namespace conclave
