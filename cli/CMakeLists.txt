@@ -1,0 +1,2 @@
+conclave_library(progress progress conclave_core)
+add_subdirectory(hub)

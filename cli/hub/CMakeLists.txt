@@ -1,0 +1,1 @@
+conclave_library(hub . conclave_formats conclave_progress CURL::libcurl OpenSSL::Crypto)
