@@ -22,7 +22,7 @@ class PartialBlob : public Destination {
   PartialBlob(const fs::path& path, const std::string& name, const FileInfo& file, std::FILE* log)
       : file_(file), output_(path), digest_(new_digest()), bar_(name, file.size, ProgressBar::Unit::bytes, log) {
     if (fs::file_size(path) > file.size) output_.clear();
-    ProgressBar reading("checking the kept part of " + name, fs::file_size(path), ProgressBar::Unit::bytes, log);
+    ProgressBar reading(name + " (checking)", fs::file_size(path), ProgressBar::Unit::bytes, log);
     std::ifstream input(path, std::ios::binary);
     std::vector<char> buffer(1 << 20);
     while (input.read(buffer.data(), buffer.size()).gcount() > 0) {

@@ -11,8 +11,9 @@ namespace conclave {
 namespace {
 
 constexpr std::chrono::milliseconds redraw_interval{100};
-constexpr int bar_width = 20;
-constexpr int min_label_width = 16;
+constexpr int max_bar_width = 20;
+constexpr int figures_width = 46;  // With the percentage and the bar's brackets.
+constexpr int min_label_width = 20;
 
 int terminal_width(std::FILE* terminal) {
   winsize size{};
@@ -93,8 +94,9 @@ void ProgressBar::redraw(uint64_t done, Clock::time_point now) {
   const int width = terminal_width(out_) - 1;
   const int reached = percent(done);
   std::string tail = fmt::format(" {:3}% {}", reached, figures(done, now));
-  const std::string bar = fmt::format(" [{:<{}}]", std::string(reached * bar_width / 100, '='), bar_width);
-  if (std::ssize(tail) + std::ssize(bar) + min_label_width <= width) tail.insert(0, bar);
+  const int room = width - figures_width - std::min<int>(label_.size(), min_label_width);
+  if (const int bar_width = std::min(room, max_bar_width); bar_width > 0)
+    tail.insert(0, fmt::format(" [{:<{}}]", std::string(reached * bar_width / 100, '='), bar_width));
   const size_t label_width = std::clamp<ptrdiff_t>(width - std::ssize(tail), 0, std::ssize(label_));
   show(out_, fmt::format("\r{:.{}}\x1b[K", label_.substr(label_.size() - label_width) + tail, width));
   line_open_ = true;
