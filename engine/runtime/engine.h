@@ -1,0 +1,49 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "engine/runtime/generation.h"
+#include "engine/runtime/options.h"
+#include "engine/text/chat_template.h"
+#include "engine/text/tokenizer.h"
+
+namespace conclave {
+
+struct EngineInfo {
+  std::string architecture;
+  std::string format;  // Of most of the weights.
+  std::string backend;
+  int64_t parameters = 0;
+  uint64_t weight_bytes = 0;
+  int64_t vocabulary_size = 0;
+  int64_t trained_context = 0;
+  int64_t context = 0;
+  int64_t cache_tokens = 0;
+  uint64_t cache_bytes = 0;  // When full; pages cost nothing until they are used.
+  int64_t step_tokens = 0;
+  int threads = 0;
+};
+
+// A loaded model, and the thread that runs every request on it in shared steps. Any thread may call it.
+class Engine {
+ public:
+  explicit Engine(const EngineOptions& options);
+  // Requests that are still running end with an error.
+  ~Engine();
+
+  const EngineInfo& info() const;
+  const Tokenizer& tokenizer() const;
+
+  // The conversation in the model's own template. Only the template yields control tokens.
+  std::vector<Token> chat_prompt(const ChatInput& chat) const;
+
+  // Throws an Error (ContextExceeded, for one) if the request is invalid.
+  Generation submit(Request request);
+
+ private:
+  struct Parts;
+  std::unique_ptr<Parts> parts_;
+};
+
+}  // namespace conclave

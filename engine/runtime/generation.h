@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <condition_variable>
+#include <deque>
+#include <memory>
+#include <mutex>
+
+#include "engine/runtime/request.h"
+
+namespace conclave {
+
+// Carries one request's events from the engine's thread to the caller's.
+class EventChannel {
+ public:
+  void send(Event event);
+  std::optional<Event> receive(std::chrono::milliseconds timeout);
+
+  void cancel() { cancelled_ = true; }
+  bool cancelled() const { return cancelled_; }
+
+ private:
+  std::mutex mutex_;
+  std::condition_variable arrived_;
+  std::deque<Event> events_;
+  std::atomic<bool> cancelled_ = false;
+};
+
+// The caller's end of a request. Dropping it cancels the work within one step.
+class Generation {
+ public:
+  explicit Generation(std::shared_ptr<EventChannel> channel) : channel_(std::move(channel)) {}
+  Generation(Generation&&) = default;
+  ~Generation() {
+    if (channel_) channel_->cancel();
+  }
+
+  // The last event is the one with `finish` set.
+  Event next();
+  // Nothing if no event comes in time.
+  std::optional<Event> next(std::chrono::milliseconds timeout) { return channel_->receive(timeout); }
+
+ private:
+  std::shared_ptr<EventChannel> channel_;
+};
+
+}  // namespace conclave

@@ -1,0 +1,75 @@
+#include "engine/runtime/reply.h"
+
+namespace conclave {
+
+Reply::Reply(const Request& request, const Tokenizer& tokenizer, int64_t context)
+    : tokenizer_(tokenizer),
+      prompt_tokens_(std::ssize(request.prompt)),
+      max_tokens_(std::min(request.max_tokens, context - prompt_tokens_)),
+      ignore_eos_(request.ignore_eos),
+      top_logprobs_(request.top_logprobs),
+      untimed_prefix_(request.untimed_prefix),
+      sampler_(request.sampling, request.prompt),
+      answer_(request.stop) {
+  if (request.split_reasoning) splitter_.emplace(tokenizer);
+}
+
+void Reply::note_step(int32_t first_position) {
+  if (generated_ == 0 && first_position == untimed_prefix_) started_ = Clock::now();
+}
+
+Event Reply::advance(std::span<float> logits) {
+  Event event;
+  try {
+    event = sample(logits);
+  } catch (const Error& error) {
+    return end(Finish::Reason::error, error.what());
+  }
+  last_token_ = Clock::now();
+  if (generated_++ == 0) first_token_ = last_token_;
+
+  using Channel = ChannelSplitter::Channel;
+  const Token token = event.token.value_or(0);
+  const bool stop_token = !ignore_eos_ && tokenizer_.is_stop(token);
+  const Channel channel = splitter_ ? splitter_->push(token) : Channel::answer;
+  if (!stop_token && !tokenizer_.is_control(token)) {
+    if (channel == Channel::answer) event.text = answer_.push(tokenizer_.bytes(token));
+    if (channel == Channel::reasoning) event.reasoning = reasoning_.push(tokenizer_.bytes(token));
+  }
+  if (stop_token || answer_.stopped()) {
+    finish(event, Finish::Reason::stop);
+  } else if (generated_ >= max_tokens_) {
+    finish(event, Finish::Reason::length);
+  }
+  return event;
+}
+
+Event Reply::sample(std::span<float> logits) {
+  if (!top_logprobs_) return {.token = sampler_.sample(logits)};
+  Logprobs logprobs = top_logprobs(logits, *top_logprobs_);
+  raw_logits_.assign(logits.begin(), logits.end());
+  const Token token = sampler_.sample(logits);
+  return {.token = token, .logprob = raw_logits_[token] - logprobs.log_sum, .top = std::move(logprobs.top)};
+}
+
+Event Reply::end(Finish::Reason reason, std::string error) {
+  Event event;
+  finish(event, reason, std::move(error));
+  return event;
+}
+
+void Reply::finish(Event& event, Finish::Reason reason, std::string error) {
+  const auto seconds = [&](Clock::duration span) {
+    return generated_ ? std::chrono::duration<double>(span).count() : 0;
+  };
+  event.text += answer_.finish();
+  event.reasoning += reasoning_.finish();
+  event.finish = Finish{.reason = reason,
+                        .error = std::move(error),
+                        .prompt_tokens = prompt_tokens_,
+                        .completion_tokens = generated_,
+                        .prompt_seconds = seconds(first_token_ - started_),
+                        .decode_seconds = seconds(last_token_ - first_token_)};
+}
+
+}  // namespace conclave

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <chrono>
+#include <optional>
+#include <span>
+
+#include "engine/runtime/request.h"
+#include "engine/text/channel_splitter.h"
+#include "engine/text/text_stream.h"
+
+namespace conclave {
+
+// Turns one request's logits into events: it samples, detokenizes, and decides when the reply ends.
+class Reply {
+ public:
+  Reply(const Request& request, const Tokenizer& tokenizer, int64_t context);
+
+  // Called before each step that has rows of this request.
+  void note_step(int32_t first_position);
+  // A fault, such as a NaN, ends this reply and no other. May overwrite `logits`.
+  Event advance(std::span<float> logits);
+  Event end(Finish::Reason reason, std::string error = {});
+
+ private:
+  using Clock = std::chrono::steady_clock;
+
+  Event sample(std::span<float> logits);
+  void finish(Event& event, Finish::Reason reason, std::string error = {});
+
+  const Tokenizer& tokenizer_;
+  int64_t prompt_tokens_;
+  int64_t max_tokens_;
+  bool ignore_eos_;
+  std::optional<int> top_logprobs_;
+  int32_t untimed_prefix_;
+  Sampler sampler_;
+  std::optional<ChannelSplitter> splitter_;
+  TextStream answer_;
+  TextStream reasoning_{std::vector<std::string>()};
+  std::vector<float> raw_logits_;
+  int64_t generated_ = 0;
+  Clock::time_point started_, first_token_, last_token_;
+};
+
+}  // namespace conclave

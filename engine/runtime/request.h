@@ -1,0 +1,54 @@
+#pragma once
+
+#include <limits>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "engine/core/error.h"
+#include "engine/runtime/sampler.h"
+
+namespace conclave {
+
+// What every interface asks of the engine.
+struct Request {
+  std::vector<Token> prompt;
+  Sampling sampling;
+  int64_t max_tokens = std::numeric_limits<int64_t>::max();  // Cut to the room that the context has left.
+  std::vector<std::string> stop;
+  bool ignore_eos = false;
+  std::optional<int> top_logprobs;  // If set, each token comes with its log-probability and this many rivals'.
+  bool split_reasoning = false;     // For chat: reasoning goes to its own field, where stop strings do not apply.
+  int32_t untimed_prefix = 0;       // For benchmarks: these prompt tokens are computed first, and not timed.
+};
+
+struct Finish {
+  enum class Reason { stop, length, error };
+
+  Reason reason = Reason::stop;
+  std::string error;
+  int64_t prompt_tokens = 0;
+  int64_t completion_tokens = 0;  // A stop token included.
+  double prompt_seconds = 0;      // From the prompt's first step to the first token.
+  double decode_seconds = 0;      // From the first token to the last.
+};
+
+// A generated token, or the end of the reply, or both.
+struct Event {
+  std::optional<Token> token;
+  std::string text;  // Valid UTF-8. It may be empty, or belong to earlier tokens that were held back.
+  std::string reasoning;
+  float logprob = 0;  // These two only where the request asks.
+  std::vector<TokenScore> top;
+  std::optional<Finish> finish;
+};
+
+// The prompt leaves no room for a reply.
+class ContextExceeded : public Error {
+ public:
+  ContextExceeded(int64_t prompt_tokens, int64_t context)
+      : Error(fmt::format("the prompt has {} tokens, but the maximum context length is {} tokens, reply included",
+                          prompt_tokens, context)) {}
+};
+
+}  // namespace conclave

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <condition_variable>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <thread>
+
+#include "engine/graph/executable.h"
+#include "engine/runtime/generation.h"
+#include "engine/runtime/reply.h"
+#include "engine/runtime/scheduler.h"
+
+namespace conclave {
+
+// The engine's thread: schedule, run, commit, for as long as there are requests.
+class StepLoop {
+ public:
+  struct Job {
+    Request request;
+    Reply reply;
+    std::shared_ptr<EventChannel> channel;
+  };
+
+  StepLoop(Executable executable, const Scheduler::Limits& limits);
+  ~StepLoop();
+
+  void add(std::unique_ptr<Job> job);
+
+ private:
+  // Waits for work; false when it is time to stop.
+  bool take_arrivals();
+  void step();
+  void end_all(const std::string& error);
+
+  Executable executable_;
+  Scheduler scheduler_;
+  std::map<Scheduler::Id, std::unique_ptr<Job>> jobs_;
+  Scheduler::Id next_id_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::vector<std::unique_ptr<Job>> arrivals_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace conclave
