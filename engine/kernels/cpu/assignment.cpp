@@ -1,0 +1,46 @@
+#include "engine/kernels/cpu/assignment.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include "engine/core/arithmetic.h"
+
+namespace conclave::cpu {
+
+void Assignment::reserve(Scratch& scratch, int64_t tokens, int top_k) {
+  scratch.reserve(tokens * std::max(top_k, 1) * (2 * sizeof(int32_t) + sizeof(Group)));
+}
+
+Assignment Assignment::sort(Scratch& scratch, const int32_t* ids, int64_t tokens, int top_k) {
+  const int64_t slots = std::max(top_k, 1), total = tokens * slots;
+  int32_t *sorted_tokens = scratch.as<int32_t>(), *sorted_rows = sorted_tokens + total;
+  Group *const groups = reinterpret_cast<Group*>(sorted_rows + total), *group = groups;
+  const auto expert_of = [&](int64_t index) { return ids ? ids[index] : 0; };
+
+  std::array<int32_t, kMaxExperts> places{};
+  int32_t experts = 0;
+  for (int64_t index = 0; index < total; ++index) {
+    ++places[expert_of(index)];
+    experts = std::max(experts, expert_of(index) + 1);
+  }
+  for (int32_t expert = 0, start = 0; expert < experts; ++expert) {
+    int32_t left = std::exchange(places[expert], start);
+    for (int64_t parts = divide_up(left, kMaxGroupRows); parts > 0; --parts) {
+      const int32_t count = divide_up(left, parts);
+      *group++ = {expert, count, sorted_tokens + start, sorted_rows + start};
+      start += count;
+      left -= count;
+    }
+  }
+  for (int32_t token = 0; token < tokens; ++token) {
+    for (int32_t slot = 0; slot < slots; ++slot) {
+      const int32_t place = places[expert_of(token * slots + slot)]++;
+      sorted_tokens[place] = token;
+      sorted_rows[place] = slot * tokens + token;
+    }
+  }
+  return {tokens, total, {groups, group}};
+}
+
+}  // namespace conclave::cpu

@@ -1,0 +1,64 @@
+#include "engine/kernels/cpu/cpu_backend.h"
+
+#include "engine/core/error.h"
+#include "engine/kernels/cpu/kernels.h"
+
+namespace conclave {
+namespace {
+
+template <class T>
+concept HasKernel = requires(const T& op, cpu::Workspace& workspace) {
+  cpu::build(op, workspace, Sizes{});
+};
+
+template <class T>
+std::vector<const Linear*> matrices_of(const T& op) {
+  if constexpr (requires { op.linear; }) return {&op.linear};
+  if constexpr (requires { op.router; }) return {&op.router};
+  if constexpr (requires { op.gate; }) return {&op.gate, &op.up};
+  if constexpr (requires { op.query; }) return {&op.query, &op.key, &op.value};
+  return {};
+}
+
+const cpu::VectorKernels& fastest_kernels() {
+  if (cpu::supported_kernels().empty()) fail("this processor lacks SSSE3; only --device reference can run on it");
+  return *cpu::supported_kernels().front();
+}
+
+}  // namespace
+
+CpuBackend::CpuBackend(int threads) : CpuBackend(threads, fastest_kernels()) {}
+
+std::string CpuBackend::name() const { return fmt::format("cpu ({})", workspace_.kernels.name); }
+
+Choice CpuBackend::select(const Op& op) const {
+  return std::visit(
+      [&]<class T>(const T& held) {
+        if constexpr (!HasKernel<T>) return reference_.select(op);
+        std::string kernel = workspace_.kernels.name;
+        for (const Linear* linear : matrices_of(held)) {
+          const WeightFormat& format = *linear->weight.format;
+          kernel += fmt::format(" {}*{}", format.name, workspace_.kernels.products(format.index).arithmetic);
+        }
+        return Choice::accept(std::move(kernel));
+      },
+      op);
+}
+
+Kernel CpuBackend::build(const Op& op, const Sizes& capacity) {
+  return std::visit(
+      [&]<class T>(const T& held) {
+        if constexpr (HasKernel<T>) {
+          return cpu::build(held, workspace_, capacity);
+        } else {
+          return reference_.build(op, capacity);
+        }
+      },
+      op);
+}
+
+size_t CpuBackend::cache_bytes_per_token(int64_t heads, int64_t head_size) const {
+  return heads * cpu::HeadLayout{head_size}.halves() / kPageTokens * sizeof(Half);
+}
+
+}  // namespace conclave

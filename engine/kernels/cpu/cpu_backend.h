@@ -1,0 +1,26 @@
+#pragma once
+
+#include "engine/kernels/cpu/workspace.h"
+#include "engine/kernels/reference/reference_backend.h"
+
+namespace conclave {
+
+// Vectorised and threaded. A token's results are the same to the bit in any batch and for any number of threads.
+class CpuBackend : public Backend {
+ public:
+  // Uses the fastest instruction set that the processor has.
+  explicit CpuBackend(int threads);
+  CpuBackend(int threads, const cpu::VectorKernels& kernels) : workspace_(threads, kernels) {}
+
+  std::string name() const override;
+  Choice select(const Op& op) const override;
+  Kernel build(const Op& op, const Sizes& capacity) override;
+  size_t cache_bytes_per_token(int64_t heads, int64_t head_size) const override;
+  std::shared_ptr<std::byte> allocate(size_t bytes) override { return reference_.allocate(bytes); }
+
+ private:
+  cpu::Workspace workspace_;
+  ReferenceBackend reference_;
+};
+
+}  // namespace conclave

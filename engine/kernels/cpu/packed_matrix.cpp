@@ -1,0 +1,130 @@
+#include "engine/kernels/cpu/packed_matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/core/arithmetic.h"
+#include "engine/core/blocks.h"
+
+namespace conclave::cpu {
+namespace {
+
+using Rows = const std::byte* [kPanelRows];
+
+// Takes `kBytes` at `offset` from each row in turn, `kUnit` bytes at a time.
+template <size_t kUnit, size_t kBytes>
+void interleave(const Rows& rows, size_t offset, std::byte* panel) {
+  std::byte* out = panel + offset * kPanelRows;
+  if constexpr (kUnit == 4 && kBytes % 16 == 0) {
+    using Words = uint32_t __attribute__((vector_size(16)));
+    for (size_t at = 0; at < kBytes; at += sizeof(Words)) {
+      for (int r = 0; r < kPanelRows; r += 4) {
+        Words w[4];
+        for (int i = 0; i < 4; ++i) std::memcpy(&w[i], rows[r + i] + offset + at, sizeof(Words));
+        const Words low01 = {w[0][0], w[1][0], w[0][1], w[1][1]}, high01 = {w[0][2], w[1][2], w[0][3], w[1][3]};
+        const Words low23 = {w[2][0], w[3][0], w[2][1], w[3][1]}, high23 = {w[2][2], w[3][2], w[2][3], w[3][3]};
+        const Words columns[4] = {{low01[0], low01[1], low23[0], low23[1]},
+                                  {low01[2], low01[3], low23[2], low23[3]},
+                                  {high01[0], high01[1], high23[0], high23[1]},
+                                  {high01[2], high01[3], high23[2], high23[3]}};
+        for (int i = 0; i < 4; ++i) std::memcpy(out + (at + 4 * i) * kPanelRows + 4 * r, &columns[i], sizeof(Words));
+      }
+    }
+  } else {
+    for (size_t at = 0; at < kBytes; at += kUnit) {
+      for (const std::byte* row : rows) out = std::copy_n(row + offset + at, kUnit, out);
+    }
+  }
+}
+
+// Moves bit 4s+b, which belongs to byte b of step s, to bit s of byte b.
+void regroup_fifth_bits(std::byte* words) {
+  uint32_t rows[kPanelRows];
+  std::memcpy(rows, words, sizeof(rows));
+  for (uint32_t& row : rows) {
+    uint32_t moved = 0;
+    for (int step = 0; step < 8; ++step) moved |= ((row >> 4 * step & 15) * 0x00204081 & 0x01010101) << step;
+    row = moved;
+  }
+  std::memcpy(words, rows, sizeof(rows));
+}
+
+// Scales are interleaved one by one, and all else by the word. Each field keeps its offset, times kPanelRows.
+template <class Block>
+void pack_block(const Rows& rows, size_t at, std::byte* panel) {
+  if constexpr (Block::kValues == 1) {
+    interleave<std::is_same_v<Block, blocks::F16> ? 2 : 4, kFloatBlock * sizeof(Block)>(rows, at, panel);
+  } else if constexpr (requires { Block::exponent; }) {
+    interleave<1, 1>(rows, at, panel);
+    interleave<4, sizeof(Block) - 1>(rows, at + 1, panel);
+  } else {
+    constexpr size_t kScales = requires { Block::minimum; }
+    ? 4 : 2;
+    constexpr size_t kWords = sizeof(Block) - kScales, kOdd = kWords % 16;
+    const size_t words = at + (offsetof(Block, scale) == 0 ? kScales : 0);
+    interleave<2, kScales>(rows, at + offsetof(Block, scale), panel);
+    if constexpr (kOdd != 0) interleave<4, kOdd>(rows, words, panel);
+    interleave<4, kWords - kOdd>(rows, words + kOdd, panel);
+    if constexpr (requires { Block::fifth_bits; })
+      regroup_fifth_bits(panel + (at + offsetof(Block, fifth_bits)) * kPanelRows);
+  }
+}
+
+template <class Block>
+void pack_panel(const Rows& rows, size_t row_bytes, std::byte* panel) {
+  constexpr size_t kStride = sizeof(Block) * (Block::kValues == 1 ? kFloatBlock : 1);
+  for (size_t at = 0; at < row_bytes; at += kStride) pack_block<Block>(rows, at, panel);
+}
+
+template <class... Block>
+constexpr auto packers(const std::tuple<Block...>*) {
+  return std::array{pack_panel<Block>...};
+}
+
+constexpr auto kPackers = packers(static_cast<const blocks::All*>(nullptr));
+
+// A worker packs about this much at a time: enough to fill its own huge pages, and little to hold twice.
+constexpr size_t kRunBytes = 4 << 20;
+
+}  // namespace
+
+PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
+    : kernels_(&workspace.kernels.products(linear.weight.format->index)),
+      rows_(linear.weight.rows),
+      columns_(linear.weight.columns),
+      experts_(linear.weight.experts()),
+      panels_(divide_up(rows_, kPanelRows)) {
+  const Tensor& weight = linear.weight;
+  const int64_t block_values = std::max(weight.format->block_values, kFloatBlock);
+  blocks_ = divide_up(columns_, block_values);
+  const size_t row_bytes = weight.format->bytes(blocks_ * block_values);
+  panel_bytes_ = row_bytes * kPanelRows;
+  memory_ = Memory(experts_ * panels_ * panel_bytes_);
+
+  bias_.resize(linear.bias.empty() ? kPanelRows : experts_ * panels_ * kPanelRows);
+  for (int64_t expert = 0; expert < experts_ && !linear.bias.empty(); ++expert) {
+    std::copy_n(&linear.bias[expert * rows_], rows_, &bias_[expert * panels_ * kPanelRows]);
+  }
+
+  workspace.reserve_own(panel_bytes_);
+  const int64_t run = divide_up(kRunBytes, panel_bytes_), runs = divide_up(panels_, run);
+  workspace.pool.run(experts_ * runs, [&](int64_t task, int worker) {
+    const int64_t expert = task / runs, first = task % runs * run, last = std::min(first + run, panels_);
+    for (int64_t index = first; index < last; ++index) {
+      Rows sources;
+      for (int r = 0; r < kPanelRows; ++r) {
+        std::byte* scratch = workspace.own[worker].as<std::byte>() + r * row_bytes;
+        // Rows beyond the end repeat the last; their results are never stored.
+        sources[r] = weight.row(expert, std::min(index * kPanelRows + r, rows_ - 1), scratch);
+        if (row_bytes == weight.row_bytes()) continue;
+        std::memmove(scratch, sources[r], weight.row_bytes());
+        std::fill(scratch + weight.row_bytes(), scratch + row_bytes, std::byte{0});
+        sources[r] = scratch;
+      }
+      kPackers[weight.format->index](sources, row_bytes, memory_.data() + (expert * panels_ + index) * panel_bytes_);
+    }
+    weight.release(expert, first * kPanelRows, std::min(last * kPanelRows, rows_) - first * kPanelRows);
+  });
+}
+
+}  // namespace conclave::cpu

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <vector>
+
+#include "engine/graph/ops.h"
+#include "engine/kernels/cpu/workspace.h"
+
+namespace conclave::cpu {
+
+// A Linear, in panels. It is as large as in the file, whose pages it gives back as it goes.
+class PackedMatrix {
+ public:
+  PackedMatrix(const Linear& linear, Workspace& workspace);
+
+  int64_t rows() const { return rows_; }
+  int64_t columns() const { return columns_; }
+  int64_t experts() const { return experts_; }
+  int64_t panels() const { return panels_; }  // For each expert.
+  int64_t blocks() const { return blocks_; }
+  size_t input_bytes() const { return blocks_ * kernels_->input_block_bytes; }
+  const ProductKernels& kernels() const { return *kernels_; }
+
+  const std::byte* panel(int64_t expert, int64_t index) const {
+    return memory_.data() + (expert * panels_ + index) * panel_bytes_;
+  }
+  const float* bias(int64_t expert, int64_t index) const {
+    return bias_.data() + (bias_.size() == kPanelRows ? 0 : (expert * panels_ + index) * kPanelRows);
+  }
+
+ private:
+  const ProductKernels* kernels_;
+  int64_t rows_, columns_, experts_, panels_, blocks_;
+  size_t panel_bytes_;
+  Memory memory_;
+  std::vector<float> bias_;  // Padded to whole panels, or one panel of zeros.
+};
+
+}  // namespace conclave::cpu

@@ -1,0 +1,125 @@
+#include <memory>
+
+#include "engine/core/arithmetic.h"
+#include "engine/kernels/cpu/kernels.h"
+#include "engine/kernels/cpu/projection.h"
+#include "engine/kernels/reference/rows.h"
+
+namespace conclave::cpu {
+namespace {
+
+// A task owns some columns of the output for all tokens, and visits the experts in order. So nothing is shared between
+// threads, and a token's sum has the same order in any batch.
+class ProjectAdd {
+ public:
+  ProjectAdd(const ops::ProjectAdd& op, Workspace& workspace, const Sizes& capacity)
+      : workspace_(workspace),
+        down_({&op.linear}, workspace, capacity.tokens, op.top_k, op.top_k > 0),
+        top_k_(op.top_k),
+        has_shared_(op.has_shared),
+        scale_(op.scale) {}
+
+  void operator()(const Call& call) const {
+    const Assignment assignment = down_.prepare(call.in[0], top_k_ ? call.in[2].ids() : nullptr);
+    const int64_t panels = down_.matrix().panels();
+    // With many tokens, several panels go over an expert's inputs while those are in the cache.
+    const int64_t run = assignment.tokens < 16 ? 1 : std::clamp<int64_t>(panels / (8 * workspace_.pool.size()), 1, 8);
+    workspace_.pool.run(divide_up(panels, run), [&](int64_t task, int worker) {
+      add_panels(call, assignment, task * run, std::min((task + 1) * run, panels), worker);
+    });
+  }
+
+ private:
+  void add_panels(const Call& call, const Assignment& assignment, int64_t first, int64_t last, int worker) const {
+    const int64_t tokens = assignment.tokens, width = down_.matrix().rows(), span = (last - first) * kPanelRows;
+    float* const sums = workspace_.between.as<float>() + first * kPanelRows * tokens;  // [tokens, span]
+    std::fill_n(sums, tokens * span, 0);
+    for (const Assignment::Group& group : assignment.groups) {
+      float weights[kMaxGroupRows];
+      for (int i = 0; i < group.count; ++i) {
+        weights[i] = top_k_ ? call.in[3].floats()[group.tokens[i] * top_k_ + group.rows[i] / tokens] : 1;
+      }
+      for (int64_t panel = first; panel < last; ++panel) {
+        const float* results = down_.multiply(0, group, panel, worker);
+        for (int i = 0; i < group.count; ++i) {
+          add_scaled(results + i * kPanelRows, weights[i],
+                     sums + group.tokens[i] * span + (panel - first) * kPanelRows);
+        }
+      }
+    }
+    const int64_t columns = std::min(span, width - first * kPanelRows);
+    for (int64_t t = 0; t < tokens; ++t) {
+      const int64_t at = t * width + first * kPanelRows;
+      float* sum = sums + t * span;
+      if (has_shared_) reference::add_bias(std::span(sum, columns), std::span(call.in.back().floats() + at, columns));
+      const float* residual = call.in[1].floats() + at;
+      float* out = call.out[0].floats() + at;
+      for (int64_t i = 0; i < columns; ++i) out[i] = residual[i] + scale_ * sum[i];
+    }
+  }
+
+  static void add_scaled(const float* __restrict values, float weight, float* __restrict sums) {
+    for (int i = 0; i < kPanelRows; ++i) sums[i] += weight * values[i];
+  }
+
+  Workspace& workspace_;
+  Projection down_;
+  int top_k_;
+  bool has_shared_;
+  float scale_;
+};
+
+}  // namespace
+
+Kernel build(const ops::Matmul& op, Workspace& workspace, const Sizes& capacity) {
+  const auto product = share(Projection({&op.linear}, workspace, capacity.tokens));
+  return [product](const Call& call) { product->project(product->prepare(call.in[0]), {call.out[0].floats()}); };
+}
+
+Kernel build(const ops::ExpertMatmul& op, Workspace& workspace, const Sizes& capacity) {
+  const auto product = share(Projection({&op.linear}, workspace, capacity.tokens, op.top_k, op.input_per_slot));
+  return [product](const Call& call) {
+    product->project(product->prepare(call.in[0], call.in[1].ids()), {call.out[0].floats()});
+  };
+}
+
+Kernel build(const ops::NormRoute& op, Workspace& workspace, const Sizes& capacity) {
+  const auto router = share(Projection({&op.router}, workspace, capacity.tokens));
+  workspace.between.reserve(capacity.tokens * op.routing.experts * sizeof(float));
+  return [router, norm = op.norm, routing = op.routing, &workspace](const Call& call) {
+    const int64_t width = std::ssize(norm.weight), tokens = call.in[0].elements / width;
+    const Assignment assignment = router->prepare(tokens, nullptr, [&](int64_t t, int) {
+      float* normed = call.out[0].floats() + t * width;
+      workspace.kernels.rms_norm(call.in[0].floats() + t * width, norm.weight.data(), norm.epsilon, width, normed);
+      return normed;
+    });
+    float* logits = workspace.between.as<float>();
+    router->project(assignment, {logits});
+    workspace.pool.run(tokens, [&](int64_t t, int) {
+      reference::route(routing, logits + t * routing.experts, call.out[1].ids() + t * routing.top_k,
+                       call.out[2].floats() + t * routing.top_k);
+    });
+  };
+}
+
+Kernel build(const ops::GateUp& op, Workspace& workspace, const Sizes& capacity) {
+  const auto both = share(Projection({&op.gate, &op.up}, workspace, capacity.tokens, op.top_k));
+  return [both, activation = op.activation, routed = op.top_k > 0, &workspace](const Call& call) {
+    const Assignment assignment = both->prepare(call.in[0], routed ? call.in[1].ids() : nullptr);
+    const int64_t panels = both->matrix().panels();
+    workspace.pool.run(std::ssize(assignment.groups) * panels, [&](int64_t task, int worker) {
+      const Assignment::Group& group = assignment.groups[task / panels];
+      const int64_t panel = task % panels;
+      float* gate = both->multiply(0, group, panel, worker);
+      workspace.kernels.glu(activation, gate, both->multiply(1, group, panel, worker), group.count * kPanelRows, gate);
+      both->scatter(0, group, panel, gate, call.out[0].floats());
+    });
+  };
+}
+
+Kernel build(const ops::ProjectAdd& op, Workspace& workspace, const Sizes& capacity) {
+  workspace.between.reserve(capacity.tokens * round_up(op.linear.weight.rows, kPanelRows) * sizeof(float));
+  return [kernel = std::make_shared<const ProjectAdd>(op, workspace, capacity)](const Call& call) { (*kernel)(call); };
+}
+
+}  // namespace conclave::cpu

@@ -1,0 +1,84 @@
+#include "engine/kernels/cpu/projection.h"
+
+#include <cstring>
+
+#include "engine/core/arithmetic.h"
+
+namespace conclave::cpu {
+namespace {
+
+constexpr size_t kResultFloats = kMaxGroupRows * kPanelRows;
+
+}  // namespace
+
+Projection::Projection(std::initializer_list<const Linear*> linears, Workspace& workspace, int64_t max_tokens,
+                       int top_k, bool input_per_slot)
+    : workspace_(&workspace), top_k_(top_k), input_per_slot_(input_per_slot) {
+  size_t input_bytes = 0;
+  for (const Linear* linear : linears) {
+    const PackedMatrix& added = matrices_.emplace_back(*linear, workspace);
+    size_t twin = 0;
+    while (matrices_[twin].kernels().prepare != added.kernels().prepare) ++twin;
+    const bool shares = twin < input_offsets_.size();
+    input_offsets_.push_back(shares ? input_offsets_[twin] : input_bytes);
+    if (!shares) input_bytes += round_up(max_tokens * (input_per_slot ? top_k : 1) * added.input_bytes(), 64);
+  }
+  workspace.inputs.reserve(input_bytes);
+  workspace.reserve_own(kUnpackBytes + linears.size() * kResultFloats * sizeof(float));
+  Assignment::reserve(workspace.order, max_tokens, top_k);
+}
+
+void Projection::prepare_row(int64_t index, const float* x) const {
+  for (size_t m = 0; m < matrices_.size(); ++m) {
+    const size_t offset = input_offsets_[m];
+    if (std::find(input_offsets_.begin(), input_offsets_.begin() + m, offset) != input_offsets_.begin() + m) continue;
+    const PackedMatrix& weights = matrices_[m];
+    weights.kernels().prepare(x, weights.columns(),
+                              workspace_->inputs.as<std::byte>() + offset + index * weights.input_bytes());
+  }
+}
+
+Assignment Projection::prepare(const Buffer& x, const int32_t* ids) const {
+  const int64_t columns = matrix().columns();
+  return prepare(x.elements / columns, ids, [&](int64_t index, int) { return x.floats() + index * columns; });
+}
+
+float* Projection::multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const {
+  const PackedMatrix& weights = matrices_[index];
+  std::byte* scratch = workspace_->own[worker].as<std::byte>();
+  float* results = reinterpret_cast<float*>(scratch + kUnpackBytes) + index * kResultFloats;
+  weights.kernels().multiply({.panel = weights.panel(group.expert, panel),
+                              .blocks = weights.blocks(),
+                              .bias = weights.bias(group.expert, panel),
+                              .inputs = workspace_->inputs.as<std::byte>() + input_offsets_[index],
+                              .rows = input_per_slot_ ? group.rows : group.tokens,
+                              .count = group.count,
+                              .out = results,
+                              .unpacked = scratch});
+  return results;
+}
+
+void Projection::scatter(size_t index, const Assignment::Group& group, int64_t panel, const float* results,
+                         float* out) const {
+  const int64_t width = matrices_[index].rows(), left = width - panel * kPanelRows;
+  for (int i = 0; i < group.count; ++i, results += kPanelRows) {
+    float* place = out + group.rows[i] * width + panel * kPanelRows;
+    // A constant size lets the compiler copy in line.
+    left >= kPanelRows ? std::memcpy(place, results, kPanelRows * sizeof(float))
+                       : std::memcpy(place, results, left * sizeof(float));
+  }
+}
+
+void Projection::project(const Assignment& assignment, std::initializer_list<float*> outs) const {
+  int64_t panels = 0;
+  for (const PackedMatrix& weights : matrices_) panels += weights.panels();
+  workspace_->pool.run(std::ssize(assignment.groups) * panels, [&](int64_t task, int worker) {
+    const Assignment::Group& group = assignment.groups[task / panels];
+    size_t index = 0;
+    int64_t panel = task % panels;
+    for (; panel >= matrices_[index].panels(); ++index) panel -= matrices_[index].panels();
+    scatter(index, group, panel, multiply(index, group, panel, worker), outs.begin()[index]);
+  });
+}
+
+}  // namespace conclave::cpu

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <algorithm>
+#include <initializer_list>
+#include <memory>
+#include <vector>
+
+#include "engine/graph/backend.h"
+#include "engine/kernels/cpu/assignment.h"
+#include "engine/kernels/cpu/packed_matrix.h"
+
+namespace conclave::cpu {
+
+// Matrices that take the same input, such as gate and up. The input is rounded once for all that round it alike.
+class Projection {
+ public:
+  // With a `top_k` of zero the matrices are dense. With `input_per_slot` the input is [K, T, columns].
+  Projection(std::initializer_list<const Linear*> linears, Workspace& workspace, int64_t max_tokens, int top_k = 0,
+             bool input_per_slot = false);
+
+  const PackedMatrix& matrix(size_t index = 0) const { return matrices_[index]; }
+
+  // Rounds the inputs, and groups them by expert. `row(index, worker)` gives one; it may use the worker's scratch.
+  template <class Source>
+  Assignment prepare(int64_t rows, const int32_t* ids, const Source& row) const {
+    workspace_->pool.run(rows, [&](int64_t index, int worker) { prepare_row(index, row(index, worker)); });
+    return Assignment::sort(workspace_->order, ids, input_per_slot_ ? rows / top_k_ : rows, top_k_);
+  }
+  Assignment prepare(const Buffer& x, const int32_t* ids = nullptr) const;
+
+  // A group's results for one panel, as [count, kPanelRows]. They lie in the worker's scratch, one place to a matrix.
+  float* multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const;
+
+  // Writes each matrix's whole product, as [rows of the assignment, rows of the matrix].
+  void project(const Assignment& assignment, std::initializer_list<float*> outs) const;
+
+  // Copies what `multiply` gave to its place in such a product.
+  void scatter(size_t index, const Assignment::Group& group, int64_t panel, const float* results, float* out) const;
+
+ private:
+  void prepare_row(int64_t index, const float* x) const;
+
+  Workspace* workspace_;
+  int top_k_;
+  bool input_per_slot_;
+  std::vector<PackedMatrix> matrices_;
+  std::vector<size_t> input_offsets_;  // For each matrix; equal where two share their input.
+};
+
+// A Kernel must be copyable, and packed weights are not.
+inline std::shared_ptr<const Projection> share(Projection projection) {
+  return std::make_shared<const Projection>(std::move(projection));
+}
+
+}  // namespace conclave::cpu

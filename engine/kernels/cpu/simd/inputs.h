@@ -1,0 +1,85 @@
+#pragma once
+
+// Activations, rounded to integers for one kind of weights.
+
+#include "engine/kernels/cpu/simd/dot.h"
+
+namespace conclave::cpu::CONCLAVE_ISA {
+
+// What a quantised format looks like to the arithmetic:
+// weight = scale * group factor * (code - zero) * unit - minimum * group minimum.
+struct Scheme {
+  int values = 32;  // In a block, which shares one scale, of weights and of activations alike.
+  int group = 32;
+  int zero = 0;
+  int unit_log2 = 0;
+  bool minimums = false;
+  bool wide = false;  // Codes and activations take 16 bits each.
+
+  constexpr int groups() const { return values / group; }
+  constexpr int steps() const { return group / (wide ? 2 : 4); }  // Words in a group.
+};
+
+template <Scheme kScheme>
+struct InputBlock {
+  int32_t words[kScheme.groups()][kScheme.steps()];
+  // With minimums: the groups' sums, 16 bits each, in the order 0 2 1 3 4 6 5 7.
+  // Otherwise what each group's chain starts from, which takes the codes' zero out.
+  int32_t sums[kScheme.groups()];
+  float scale;
+};
+
+// A NaN counts as the largest, so that it reaches the scale and from there the result.
+template <int kValues>
+HWY_INLINE float largest_magnitude(const float* x) {
+  Ints bits = hn::Zero(kI32);
+  for (int i = 0; i < kValues; i += kLanes) bits = hn::Max(bits, hn::BitCast(kI32, hn::Abs(load(x + i))));
+  return hn::GetLane(hn::BitCast(kF32, hn::MaxOfLanes(kI32, bits)));
+}
+
+HWY_INLINE int32_t sum_of(Ints value) { return hn::GetLane(hn::SumOfLanes(kI32, value)); }
+
+// `lanes` has a group's values, summed by their place in a vector.
+HWY_INLINE int32_t chain_start(Ints lanes, int zero) {
+  if constexpr (!kChainsInHalves) return -zero * sum_of(lanes);
+  // The low half of a chain takes the first two bytes of each word.
+  const auto in_low_half = (hn::Iota(kI32, 0) & hn::Set(kI32, 2)) == hn::Zero(kI32);
+  const int32_t both = sum_of(hn::IfThenElse(in_low_half, lanes, hn::ShiftLeft<16>(lanes)));
+  const int32_t low = static_cast<int16_t>(both), high = (both - low) >> 16;
+  return static_cast<uint16_t>(-zero * low) | static_cast<uint32_t>(-zero * high) << 16;
+}
+
+template <Scheme kScheme>
+void round_inputs(const float* x, int64_t columns, std::byte* out) {
+  // Wide codes are bytes times 256, and 32 of their products must fit 32 bits.
+  constexpr float kLargest = kScheme.wide ? 2047 : 127;
+  auto* block = reinterpret_cast<InputBlock<kScheme>*>(out);
+  for (const float* end = x + columns; x < end; ++block) {
+    const float largest = largest_magnitude<kScheme.values>(x);
+    const Floats inverse = splat(largest > 1e-30F ? kLargest / largest : 0);
+    block->scale = largest / (kLargest * (1 << -kScheme.unit_log2));
+    int16_t group_sums[2 * kScheme.groups()] = {};
+    for (int g = 0; g < kScheme.groups(); ++g) {
+      Ints lanes = hn::Zero(kI32);
+      for (int i = 0; i < kScheme.group; i += kLanes, x += kLanes) {
+        Ints rounded = hn::NearestInt(load(x) * inverse);
+        lanes += rounded;
+        if constexpr (kScheme.wide) {
+          // A word of weights is read as its even bytes, then its odd ones.
+          alignas(16) static constexpr uint8_t kEvenThenOdd[16] = {0, 1, 2, 3, 8,  9,  10, 11,
+                                                                   4, 5, 6, 7, 12, 13, 14, 15};
+          rounded =
+              hn::BitCast(kI32, hn::TableLookupBytes(hn::BitCast(kU8, rounded), hn::LoadDup128(kU8, kEvenThenOdd)));
+        }
+        using Narrow = std::conditional_t<kScheme.wide, int16_t, int8_t>;
+        const hn::Rebind<Narrow, hn::ScalableTag<int32_t>> narrow;
+        hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, reinterpret_cast<Narrow*>(block->words[g]) + i);
+      }
+      if constexpr (kScheme.zero != 0) block->sums[g] = chain_start(lanes, kScheme.zero);
+      if constexpr (kScheme.minimums) group_sums[g / 4 * 4 + g % 2 * 2 + g % 4 / 2] = sum_of(lanes);
+    }
+    if constexpr (kScheme.minimums) __builtin_memcpy(block->sums, group_sums, sizeof(block->sums));
+  }
+}
+
+}  // namespace conclave::cpu::CONCLAVE_ISA

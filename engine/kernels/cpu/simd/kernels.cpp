@@ -1,0 +1,7 @@
+#include "engine/kernels/cpu/simd/vectors.h"
+
+namespace conclave::cpu::CONCLAVE_ISA {
+
+extern const VectorKernels kKernels = {HWY_STR(CONCLAVE_ISA), products, rms_norm, glu, to_halves, attend, merge};
+
+}  // namespace conclave::cpu::CONCLAVE_ISA

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "engine/kernels/cpu/simd/vectors.h"
+
+namespace conclave::cpu::CONCLAVE_ISA {
+
+// Some blocks of a panel, and where their products go.
+struct Tile {
+  const std::byte* weights;
+  int64_t blocks;
+  const std::byte* inputs;  // At the first of those blocks.
+  size_t input_stride;
+  const int32_t* rows;
+  float* sums;
+  const std::byte* upcoming;  // Weights to prefetch meanwhile,
+  size_t upcoming_stride;     // and how far to move on for each group.
+};
+
+template <int kLines>
+HWY_INLINE void prefetch(const std::byte*& at, size_t stride) {
+  unroll<kLines>([&](auto line) CONCLAVE_INLINE_LAMBDA { __builtin_prefetch(at + 64 * line); });
+  at += stride;
+}
+
+}  // namespace conclave::cpu::CONCLAVE_ISA

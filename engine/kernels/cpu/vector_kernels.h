@@ -1,0 +1,89 @@
+#pragma once
+
+// The inner loops. simd/ has their one source, which is compiled once for each instruction set.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "engine/core/half.h"
+#include "engine/graph/ops.h"
+#include "engine/graph/step.h"
+
+namespace conclave::cpu {
+
+// Weights are packed in panels of this many rows, interleaved so that each vector lane is one output.
+inline constexpr int kPanelRows = 16;
+// Unquantised rows are padded to a multiple of this many values, which make one block.
+inline constexpr int kFloatBlock = 32;
+inline constexpr size_t kUnpackBytes = 48 << 10;
+
+// One panel times some inputs.
+struct PanelProduct {
+  const std::byte* panel;
+  int64_t blocks;
+  const float* bias;        // kPanelRows of them.
+  const std::byte* inputs;  // As `prepare` left them.
+  const int32_t* rows;      // Which of the inputs.
+  int count;
+  float* out;           // [count, kPanelRows]
+  std::byte* unpacked;  // Scratch of kUnpackBytes.
+};
+
+// Each result depends only on its own input and row of weights, never on `count`: that keeps batching exact.
+struct ProductKernels {
+  const char* arithmetic;
+  size_t input_block_bytes;
+  // Rounds one input to the form that `multiply` reads. Formats whose `prepare` is the same can share the result.
+  void (*prepare)(const float* x, int64_t columns, std::byte* out);
+  void (*multiply)(const PanelProduct&);
+};
+
+// Attention sums over blocks of this many positions, from position zero, and then merges them in order. So its result
+// is the same however the work is divided.
+inline constexpr int kAttentionBlock = 256;
+inline constexpr int kAttentionRows = 24;
+
+// One head's part of a cache page, in halves: keys as [size, kPageTokens], then values as [kPageTokens, padded()].
+struct HeadLayout {
+  int64_t size;
+
+  int64_t padded() const { return (size + 31) / 32 * 32; }
+  int64_t values_offset() const { return size * kPageTokens; }
+  int64_t halves() const { return (size + padded()) * kPageTokens; }
+
+  // A partial result is a weighted sum of values, the highest score, and the sum of the weights exp(score - highest).
+  int64_t highest_index() const { return padded(); }
+  int64_t total_index() const { return padded() + 1; }
+  int64_t partial_floats() const { return padded() + 16; }
+};
+
+// Queries that share a sequence and a key-value head, against one block of positions.
+struct AttentionProduct {
+  HeadLayout layout;
+  const Half* head;     // In page zero.
+  int64_t page_stride;  // In halves.
+  const int32_t* pages;
+  int32_t block_start;
+  int rows;
+  const float* queries;  // [rows, size], already scaled.
+  const int32_t* begin;  // For each row, the positions that it sees. Neither falls from row to row.
+  const int32_t* end;
+  float* scores;    // Scratch of [rows, kAttentionBlock].
+  float* partials;  // [rows, partial_floats()]
+};
+
+struct VectorKernels {
+  const char* name;
+  const ProductKernels& (*products)(int format);  // Takes a WeightFormat::index.
+  void (*rms_norm)(const float* x, const float* weight, float epsilon, int64_t size, float* out);
+  void (*glu)(const Activation&, const float* gate, const float* up, int64_t size, float* out);
+  void (*to_halves)(const float* x, int64_t size, Half* out);  // Saturates, and pads to whole vectors with zeros.
+  void (*attend)(const AttentionProduct&);
+  void (*merge)(const HeadLayout&, const float* partial, float* into);
+};
+
+// Those that this processor can run, the fastest first.
+std::span<const VectorKernels* const> supported_kernels();
+
+}  // namespace conclave::cpu
