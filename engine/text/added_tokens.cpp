@@ -67,7 +67,8 @@ const AddedTokens::Entry* AddedTokens::longest_at(const FlaggedText& source, siz
     };
     const int byte = static_cast<uint8_t>(source.text[begin + depth]);
     if (byte_here(range.front()) != byte || byte_here(range.back()) != byte) {
-      range = std::ranges::equal_range(range, byte, {}, byte_here);
+      range = {std::ranges::lower_bound(range, byte, {}, byte_here),
+               std::ranges::upper_bound(range, byte, {}, byte_here)};
     }
     literal = literal || source.literal[begin + depth];
     if (range.empty() || range.front().text.size() != depth + 1) continue;

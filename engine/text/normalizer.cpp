@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <vector>
 
 #include "engine/text/utf8.h"
 
@@ -42,6 +43,21 @@ bool is_ascii(char byte) { return (byte & 0x80) == 0; }
 
 int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
+std::string to_text(std::vector<utf8proc_int32_t>& codes, bool compose) {
+  constexpr utf8proc_int32_t kLoneVowel = 0x11A7;  // Composes with nothing, but utf8proc 2.8 drops it after a syllable.
+  const auto options = utf8proc_option_t(compose ? UTF8PROC_COMPOSE | UTF8PROC_STABLE : 0);
+  std::string text;
+  for (auto begin = codes.begin(); begin != codes.end();) {
+    const auto end = std::find(begin + 1, codes.end(), kLoneVowel);
+    for (const auto code : std::span(begin, utf8proc_normalize_utf32(&*begin, end - begin, options))) {
+      std::array<utf8proc_uint8_t, 4> bytes;
+      text.append(bytes.begin(), bytes.begin() + utf8proc_encode_char(code, bytes.data()));
+    }
+    begin = end;
+  }
+  return text;
+}
+
 // In steps, because utf8proc's one call sorts combining marks in quadratic time.
 std::string in_form(std::string_view text, UnicodeForm form) {
   const auto decompose = utf8proc_option_t(UTF8PROC_DECOMPOSE | (form.compatibility ? UTF8PROC_COMPAT : 0));
@@ -59,10 +75,7 @@ std::string in_form(std::string_view text, UnicodeForm form) {
     if (end - marks > 1) std::ranges::stable_sort(marks, end, {}, combining_class);
     marks = end;
   }
-  codes.push_back(0);  // The result overwrites the codes, and ends with a zero byte.
-  const auto compose = utf8proc_option_t(form.compose ? UTF8PROC_COMPOSE | UTF8PROC_STABLE : 0);
-  const auto size = utf8proc_reencode(codes.data(), std::ssize(codes) - 1, compose);
-  return {reinterpret_cast<const char*>(codes.data()), static_cast<size_t>(size)};
+  return to_text(codes, form.compose);
 }
 
 // ASCII never changes, nor joins what precedes it, so only the runs of other characters need any work.
