@@ -16,7 +16,7 @@ Value character_at(const Text& text, Int index) {
   // An offset is clamped, so before the start it equals that of the next index.
   const bool outside = at == text.size() || (at == 0 && index < -1 && character_offset(text.view(), index + 1) == 0);
   if (outside) return Undefined{{}, "is past the end of a string"};
-  return text.between(at, next_character(text.view(), at));
+  return text.between(at, at + character_offset(text.view().substr(at), 1));
 }
 
 List slice_list(const List& list, const Value& start, const Value& stop, Int step) {

@@ -6,7 +6,7 @@
 
 namespace conclave::jinja {
 
-// Templates come with model files, so all that one can use up has a bound. These four keep the stack small.
+// Templates come with model files, so all that one can use up has a bound. These four hold the stack under 2 MiB.
 inline constexpr int max_syntax_depth = 100;       // Blocks and brackets inside one another.
 inline constexpr int max_expression_height = 400;  // Also counts the links of a chain such as a + b + c.
 inline constexpr int max_evaluation_depth = 1000;  // Blocks and expressions under way, through all macro calls.

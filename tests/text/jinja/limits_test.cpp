@@ -98,8 +98,8 @@ RC_GTEST_PROP(Limits, AnyExpressionRendersOrThrowsAnError, ()) {
                                        "{} | indent({})", "{} | sort({})", "{}.format({})"};
   std::string expression = *rc::gen::elementOf(values);
   for (int count = *rc::gen::inRange(1, 3); count > 0; --count) {
-    expression = fmt::format(fmt::runtime(*rc::gen::elementOf(forms)), '(' + expression + ')',
-                             '(' + *rc::gen::elementOf(values) + ')');
+    expression = fmt::format(fmt::runtime(*rc::gen::elementOf(forms)), fmt::format("({})", expression),
+                             fmt::format("({})", *rc::gen::elementOf(values)));
   }
   const Body body = parse("{{ " + expression + " }}");
   Dict variables;
