@@ -1,0 +1,1 @@
+conclave_library(server . conclave_runtime conclave_httplib spdlog::spdlog)

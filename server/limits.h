@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstddef>
+
+// What one client may ask for. docs/api.md states these.
+namespace conclave::server {
+
+inline constexpr size_t kMaxBodyBytes = 32 << 20;
+inline constexpr size_t kMaxJsonDepth = 64;
+inline constexpr size_t kMaxObjectKeys = 4096;  // Objects keep their order, so each new key costs a scan of the others.
+inline constexpr size_t kMaxStops = 64;
+inline constexpr size_t kMaxStopBytes = 1024;
+inline constexpr int kMaxTopLogprobs = 100;
+inline constexpr int kMaxConnections = 1000;
+
+}  // namespace conclave::server

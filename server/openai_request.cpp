@@ -1,0 +1,128 @@
+#include "server/openai_request.h"
+
+#include <algorithm>
+#include <charconv>
+#include <nlohmann/json.hpp>
+
+#include "server/api_error.h"
+#include "server/limits.h"
+
+namespace conclave::server {
+namespace {
+
+// Fields of OpenAI, llama-server and vLLM, each with the values that ask for nothing.
+constexpr std::string_view kUnsupported = R"({
+  "n": [1], "best_of": [1], "echo": [false], "suffix": [""], "prompt_logprobs": [], "n_probs": [0],
+  "tools": [[]], "tool_choice": ["none", "auto"], "functions": [[]], "function_call": ["none", "auto"],
+  "response_format": [{"type": "text"}, {}], "grammar": [""], "json_schema": [], "structured_outputs": [],
+  "guided_json": [], "guided_regex": [], "guided_choice": [], "guided_grammar": [],
+  "modalities": [["text"]], "audio": [], "web_search_options": [], "verbosity": ["medium"], "reasoning": [{}],
+  "chat_template": [], "documents": [[]], "add_generation_prompt": [true], "continue_final_message": [false],
+  "typical_p": [1], "mirostat": [0], "dry_multiplier": [0], "xtc_probability": [0], "dynatemp_range": [0],
+  "top_n_sigma": [-1, 0], "top_a": [0], "samplers": [], "use_beam_search": [false], "post_sampling_probs": [false],
+  "min_tokens": [0], "stop_token_ids": [[]], "bad_words": [[]], "allowed_token_ids": [], "lora": [[]],
+  "include_stop_str_in_output": [false], "skip_special_tokens": [true], "truncate_prompt_tokens": []
+})";
+
+void check_supported(const Field& body) {
+  static const Json table = Json::parse(kUnsupported);
+  for (const auto& [name, neutral] : table.items()) {
+    const Field field = body[name];
+    if (!field || std::find(neutral.begin(), neutral.end(), field.json()) != neutral.end()) continue;
+    refuse_unsupported(field, neutral.empty() ? "" : "; leave it out, or give " + to_text(neutral[0]));
+  }
+}
+
+// OpenAI's {"15043": -5} or llama-server's [[15043, -5]]. False bans a token, and so does OpenAI's lowest bias.
+std::vector<std::pair<Token, float>> read_logit_bias(const Field& field, int64_t vocabulary_size) {
+  const auto bias = [](const Field& value) {
+    const bool banned = value.json() == false || value.number() <= -100;
+    return banned ? -std::numeric_limits<float>::infinity() : value.number();
+  };
+  std::vector<std::pair<Token, float>> result;
+  if (field.json().is_array()) {
+    for (size_t i = 0; i < field.size(); ++i) {
+      const Field pair = field[i];
+      if (pair.size() != 2) pair.refuse("must be a token id and a bias");
+      result.emplace_back(pair[0].token(vocabulary_size), bias(pair[1]));
+    }
+    return result;
+  }
+  for (const auto& entry : field.object().items()) {
+    const std::string& key = entry.key();
+    Token token = 0;
+    const auto [end, fault] = std::from_chars(key.data(), key.data() + key.size(), token);
+    if (fault != std::errc() || end != key.data() + key.size()) field.refuse("must have token ids for its keys");
+    if (const Field value = field[key]) result.emplace_back(token, bias(value));
+  }
+  return result;
+}
+
+// -1 is llama.cpp's word for a random seed.
+std::optional<uint64_t> read_seed(const Field& field) {
+  if (field.json().is_number_unsigned()) return field.json().get<uint64_t>();
+  const int64_t seed = field.integer(INT64_MIN, INT64_MAX);
+  return seed == -1 ? std::nullopt : std::optional<uint64_t>(seed);
+}
+
+void read_sampling(const Field& body, int64_t vocabulary_size, Sampling& sampling) {
+  // Validated after each field, so that the right one is blamed.
+  const auto read = [&](std::string_view name, const std::function<void(const Field&)>& store) {
+    const Field field = body[name];
+    if (!field) return;
+    store(field);
+    blaming(name, [&] { validate(sampling, vocabulary_size); });
+  };
+  const auto number = [&](std::string_view name, float& value) {
+    read(name, [&](const Field& field) { value = field.number(); });
+  };
+  const auto count = [&](std::string_view name, int& value) {
+    read(name, [&](const Field& field) { value = field.integer(-1, INT32_MAX); });
+  };
+  // vLLM's name for it; there it looks at the whole sequence.
+  if (body["repetition_penalty"]) sampling.repeat_last_n = -1;
+  number("repetition_penalty", sampling.repeat_penalty);
+  number("repeat_penalty", sampling.repeat_penalty);
+  count("repeat_last_n", sampling.repeat_last_n);
+  number("temperature", sampling.temperature);
+  count("top_k", sampling.top_k);
+  number("top_p", sampling.top_p);
+  number("min_p", sampling.min_p);
+  number("presence_penalty", sampling.presence_penalty);
+  number("frequency_penalty", sampling.frequency_penalty);
+  read("seed", [&](const Field& field) { sampling.seed = read_seed(field); });
+  read("logit_bias", [&](const Field& field) { sampling.logit_bias = read_logit_bias(field, vocabulary_size); });
+}
+
+std::vector<std::string> read_stops(const Field& field) {
+  const auto read = [](const Field& stop) {
+    if (stop.string().size() > kMaxStopBytes) stop.refuse(fmt::format("is longer than {} bytes", kMaxStopBytes));
+    return stop.string();
+  };
+  if (!field.json().is_array()) return {read(field)};
+  if (field.size() > kMaxStops) field.refuse(fmt::format("has more than {} strings", kMaxStops));
+  std::vector<std::string> stops(field.size());
+  for (size_t i = 0; i < stops.size(); ++i) stops[i] = read(field[i]);
+  return stops;
+}
+
+}  // namespace
+
+void refuse_unsupported(const Field& field, std::string_view advice) {
+  field.refuse(fmt::format("is not supported{}", advice), "unsupported_parameter");
+}
+
+Request read_openai_request(const Service& service, const Field& body) {
+  check_supported(body);
+  Request request = service.defaults;
+  read_sampling(body, service.engine->info().vocabulary_size, request.sampling);
+  for (const char* name : {"n_predict", "max_tokens", "max_completion_tokens"}) {
+    const int64_t count = body[name] ? body[name].integer(-1, INT64_MAX) : -1;
+    if (count >= 0) request.max_tokens = count;
+  }
+  if (const Field stop = body["stop"]) request.stop = read_stops(stop);
+  request.ignore_eos = body["ignore_eos"].flag_or(request.ignore_eos);
+  return request;
+}
+
+}  // namespace conclave::server

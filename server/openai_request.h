@@ -1,0 +1,14 @@
+#pragma once
+
+#include "server/field.h"
+#include "server/service.h"
+
+namespace conclave::server {
+
+// The fields that chat and text completions share: all of a Request but its prompt and log-probabilities.
+// Refuses a field that would change the answer and that the engine cannot honour.
+Request read_openai_request(const Service& service, const Field& body);
+
+[[noreturn]] void refuse_unsupported(const Field& field, std::string_view advice = {});
+
+}  // namespace conclave::server

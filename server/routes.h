@@ -1,0 +1,59 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <variant>
+
+#include "server/api_error.h"
+#include "server/field.h"
+#include "server/service.h"
+
+// A route translates, and knows nothing of sockets: JSON to a Request, and Events back to its own dialect.
+namespace conclave::server {
+
+class ReplyWriter {
+ public:
+  virtual ~ReplyWriter() = default;
+
+  // A stream is begin(), then write() for each event, or failure() to end it early. All give server-sent events.
+  virtual std::string begin() = 0;
+  virtual std::string write(const Event& event) = 0;
+  virtual std::string failure(const ApiError& error) = 0;
+
+  // Or else the whole reply, as one JSON body.
+  virtual std::string whole(std::span<const Event> events) = 0;
+};
+
+struct Inference {
+  Request request;
+  std::string prompt_field;  // What to blame if the engine refuses the prompt.
+  bool stream = false;
+  std::unique_ptr<ReplyWriter> writer;
+};
+
+// A JSON body, or work for the engine.
+using Answer = std::variant<std::string, Inference>;
+
+struct Route {
+  std::string_view method;
+  std::string_view path;
+  Answer (*answer)(const Service& service, const Field& body);
+};
+
+Answer chat_completions(const Service& service, const Field& body);
+Answer completions(const Service& service, const Field& body);
+Answer models(const Service& service, const Field& body);
+Answer health(const Service& service, const Field& body);
+Answer tokenize(const Service& service, const Field& body);
+Answer detokenize(const Service& service, const Field& body);
+
+inline constexpr Route kRoutes[] = {
+    {"POST", "/v1/chat/completions", chat_completions},
+    {"POST", "/v1/completions", completions},
+    {"GET", "/v1/models", models},
+    {"GET", "/health", health},
+    {"POST", "/tokenize", tokenize},
+    {"POST", "/detokenize", detokenize},
+};
+
+}  // namespace conclave::server
