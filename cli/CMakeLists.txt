@@ -1,2 +1,11 @@
 conclave_library(progress progress conclave_core)
 add_subdirectory(hub)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(conclave ${sources})
+target_link_libraries(conclave PRIVATE conclave_server conclave_hub CLI11::CLI11 PkgConfig::libedit)
+conclave_compile_options(conclave)
+set_target_properties(conclave PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+# Flags are parsed once, and optimising CLI11 takes longer than any other file.
+set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0
+                                                COMPILE_DEFINITIONS CONCLAVE_VERSION="${PROJECT_VERSION}")

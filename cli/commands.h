@@ -1,0 +1,59 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "cli/load_model.h"
+#include "server/access.h"
+
+// Each command takes its settings as plain data, and throws an Error if it fails.
+namespace conclave::cli {
+
+struct ServeSettings {
+  ModelSource model;
+  EngineOptions engine;
+  Request defaults;
+  server::Access access;
+  std::string alias;
+};
+
+void serve(const ServeSettings& settings);
+
+struct ChatSettings {
+  ModelSource model;
+  EngineOptions engine;
+  Request defaults;
+  std::string system_prompt;
+  std::string first_message;
+  bool single_turn = false;
+};
+
+void chat(const ChatSettings& settings);
+
+// Every combination of the lists is run.
+struct BenchSettings {
+  std::vector<std::string> paths;
+  std::vector<std::string> repositories;
+  EngineOptions engine;
+  std::vector<int64_t> prompt_tokens{512};
+  std::vector<int64_t> generated_tokens{128};
+  std::vector<int64_t> depths{0};
+  std::vector<int64_t> threads{0};
+  std::vector<int64_t> batches{0};
+  std::vector<int64_t> micro_batches{0};
+  int64_t repetitions = 5;
+  bool warm_up = true;
+  std::string output = "md";
+};
+
+void bench(const BenchSettings& settings);
+
+struct InspectSettings {
+  ModelSource model;
+  EngineOptions engine;
+  bool plan = false;
+};
+
+void inspect(const InspectSettings& settings);
+
+}  // namespace conclave::cli

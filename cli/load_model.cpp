@@ -1,0 +1,42 @@
+#include "cli/load_model.h"
+
+#include "cli/hub/fetch_model.h"
+#include "cli/progress/progress_bar.h"
+#include "cli/terminal.h"
+#include "engine/formats/checkpoint.h"
+
+namespace conclave::cli {
+
+std::filesystem::path ModelSource::locate() const {
+  if (path.empty() && repository.empty()) fail("give a model: -m FILE_OR_FOLDER, or -hf OWNER/REPO[:QUANT]");
+  if (!path.empty() && !repository.empty()) fail("give either a path or -hf, not both");
+  return path.empty() ? hub::fetch_model(repository, hub::Refresh::if_missing) : std::filesystem::path(path);
+}
+
+std::string ModelSource::name() const {
+  if (path.empty()) return repository;
+  const std::filesystem::path full = std::filesystem::absolute(path).lexically_normal();
+  return (full.has_filename() ? full : full.parent_path()).filename();
+}
+
+std::unique_ptr<Engine> load_engine(const ModelSource& source, EngineOptions options) {
+  options.model = source.locate();
+  if (!is_terminal(stderr)) return std::make_unique<Engine>(options);
+  const uint64_t bytes = open_checkpoint(options.model).bytes();
+  ProgressBar bar("loading " + source.name(), bytes);
+  options.progress = [&](double share) { bar.update(share * bytes); };
+  return std::make_unique<Engine>(options);
+}
+
+int64_t step_tokens_for(int64_t batch, int64_t micro_batch) {
+  if (batch && micro_batch) return std::min(batch, micro_batch);
+  return batch || micro_batch ? std::max(batch, micro_batch) : EngineOptions().step_tokens;
+}
+
+std::string summarize(const EngineInfo& info) {
+  return fmt::format("{} {}, {}, on {} with {} thread{}, context {}", info.architecture, info.format,
+                     format_bytes(info.weight_bytes), info.backend, info.threads, info.threads == 1 ? "" : "s",
+                     info.context);
+}
+
+}  // namespace conclave::cli

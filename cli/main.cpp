@@ -1,0 +1,251 @@
+#include <CLI/CLI.hpp>
+
+#include "cli/commands.h"
+#include "cli/hub/fetch_model.h"
+#include "cli/spellings.h"
+#include "cli/terminal.h"
+
+namespace conclave::cli {
+namespace {
+
+constexpr int64_t kMaxTokens = 1 << 24;
+constexpr int64_t kMaxStepTokens = 1 << 16;
+constexpr int64_t kMaxThreads = 1024;
+
+class HelpFormatter final : public CLI::Formatter {
+ public:
+  HelpFormatter() { column_width(38); }
+
+  std::string make_option_name(const CLI::Option* option, bool positional) const override {
+    const std::string names = CLI::Formatter::make_option_name(option, positional);
+    const std::string_view spelling = positional ? "" : short_spelling(option->get_name());
+    return spelling.empty() ? names : fmt::format("{},{}", spelling, names);
+  }
+};
+
+CLI::Validator within(int64_t lowest, int64_t highest) {
+  const auto check = [=](const std::string& text) {
+    int64_t value = 0;
+    if (CLI::detail::lexical_cast(text, value) && value >= lowest && value <= highest) return std::string();
+    return fmt::format("\"{}\" is not a whole number from {} to {}", text, lowest, highest);
+  };
+  return {check, ""};
+}
+
+// Takes a comma list, and may be repeated.
+template <class T>
+CLI::Option* add_list(CLI::App& command, const std::string& names, std::vector<T>& values, const std::string& help) {
+  return command.add_option(names, values, help)->delimiter(',')->allow_extra_args(false)->take_all();
+}
+
+CLI::Option* add_count(CLI::App& command, const std::string& names, const std::function<void(const int64_t&)>& store,
+                       const std::string& help) {
+  return command.add_option_function<int64_t>(names, store, help);
+}
+
+// The settings live as long as the command, which runs on them once all flags are read.
+template <class Settings>
+Settings& bind_settings(CLI::App& command, void (*run)(const Settings&)) {
+  const auto settings = std::make_shared<Settings>();
+  command.callback([settings, run] { run(*settings); });
+  return *settings;
+}
+
+void add_model_flags(CLI::App& command, ModelSource& model) {
+  auto* flag = command.add_option("-m,--model", model.path, "A GGUF file or a Hugging Face folder")->type_name("PATH");
+  command.add_option("MODEL", model.path, "The same as -m")->type_name("PATH")->excludes(flag);
+  command.add_option("--hf-repo", model.repository, "A Hugging Face model, downloaded once")
+      ->type_name("OWNER/REPO[:QUANT]");
+}
+
+void add_device_flags(CLI::App& command, EngineOptions& engine) {
+  command.add_option("--device", engine.device, "cpu, or reference for the slow, plain kernels")->capture_default_str();
+  command.add_flag_callback(
+      "--no-fuse", [&engine] { engine.fuse = false; }, "Turn fusion off, and lower routing to plain ops");
+  const auto idle = [](CLI::Option* option, const std::string& why) {
+    option->description(why)->group("Without effect, but accepted so that llama.cpp's scripts run");
+  };
+  idle(command.add_option("--n-gpu-layers,--gpu-layers")->type_name("N"), "There is no GPU to offload to");
+  idle(command.add_flag("--flash-attn"), "Bare or with on, off or auto; attention is always tiled");
+  idle(command.add_flag("--jinja"), "The model's own template is always used");
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+  command.add_option("-c,--ctx-size", engine.context, "Tokens for each request; 0 for the model's own, if it fits")
+      ->check(within(0, kMaxTokens));
+  command.add_option("-t,--threads", engine.threads, "Default: one on each usable core")
+      ->check(within(-1, kMaxThreads));
+  const auto sizes = std::make_shared<std::array<int64_t, 2>>();
+  const auto store = [sizes, &engine](int which) {
+    return [sizes, &engine, which](int64_t size) {
+      (*sizes)[which] = size;
+      engine.step_tokens = step_tokens_for((*sizes)[0], (*sizes)[1]);
+    };
+  };
+  add_count(command, "-b,--batch-size", store(0), "The most tokens in one step")
+      ->default_str(std::to_string(engine.step_tokens))
+      ->check(within(1, kMaxStepTokens));
+  add_count(command, "--ubatch-size", store(1), "The same; the smaller counts")->check(within(1, kMaxStepTokens));
+  add_device_flags(command, engine);
+}
+
+void add_sampling_flags(CLI::App& command, Request& request, const std::string& group) {
+  Sampling& sampling = request.sampling;
+  const auto add = [&](const std::string& names, auto& value, const std::string& help) {
+    command.add_option(names, value, help)->capture_default_str()->group(group);
+  };
+  add("--temp,--temperature", sampling.temperature, "0 is greedy");
+  add("--top-k", sampling.top_k, "0 is off");
+  add("--top-p", sampling.top_p, "1 is off");
+  add("--min-p", sampling.min_p, "0 is off");
+  add("--repeat-penalty", sampling.repeat_penalty, "1 is off");
+  add("--repeat-last-n", sampling.repeat_last_n, "How many tokens it looks back; -1 for all");
+  add("--presence-penalty", sampling.presence_penalty, "0 is off");
+  add("--frequency-penalty", sampling.frequency_penalty, "0 is off");
+  const auto store_seed = [&sampling](int64_t seed) {
+    if (seed != -1) sampling.seed = seed;
+  };
+  add_count(command, "-s,--seed", store_seed, "Default: -1, a random one")->group(group);
+  const auto store_limit = [&request](int64_t count) {
+    if (count >= 0) request.max_tokens = count;
+  };
+  add_count(command, "-n,--predict,--n-predict", store_limit, "The most tokens in a reply; default: -1, no limit")
+      ->check(within(-2, INT32_MAX))
+      ->group(group);
+  command.add_flag("--ignore-eos", request.ignore_eos, "Go on past the model's end of reply")->group(group);
+  command.parse_complete_callback([&sampling] { validate(sampling, 0); });
+}
+
+void add_serve(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("serve", "Serve a model over an OpenAI-compatible API");
+  command.footer(R"(Examples:
+  conclave serve -hf ggml-org/gpt-oss-20b-GGUF
+  conclave serve -m model.gguf -c 16384 --host 0.0.0.0 --api-key "$KEY")");
+  ServeSettings& settings = bind_settings(command, serve);
+  add_model_flags(command, settings.model);
+  add_engine_flags(command, settings.engine);
+  const auto store_parallel = [&settings](int64_t count) {
+    if (count > 0) settings.engine.parallel = count;
+  };
+  add_count(command, "--parallel", store_parallel, "The most requests that run together; more wait")
+      ->default_str(std::to_string(settings.engine.parallel))
+      ->check(within(-1, 4096));
+  server::Access& access = settings.access;
+  const CLI::Validator not_empty([](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
+  command.add_option("--host", access.host, "The address to listen on")->capture_default_str()->check(not_empty);
+  command.add_option("--port", access.port, "0 for any that is free")->capture_default_str()->check(within(0, 65535));
+  command.add_option("-a,--alias", settings.alias, "The model's name in the API");
+  add_list(command, "--api-key", access.api_keys, "Keys, one of which all routes but /health need")->check(not_empty);
+  add_list(command, "--allow-origin", access.origins, "Web pages that may call the API: https://example.org");
+  add_list(command, "--allow-host", access.host_names, "Other names for a loopback server, as behind a proxy");
+  add_sampling_flags(command, settings.defaults, "Sampling, where a request does not say");
+}
+
+void add_chat(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("chat", "Talk to a model in the terminal");
+  command.footer(R"(Examples:
+  conclave chat -m model.gguf -sys "Answer in French."
+  echo "Name three rivers." | conclave chat -m model.gguf > reply.txt)");
+  ChatSettings& settings = bind_settings(command, chat);
+  settings.engine.parallel = 1;
+  add_model_flags(command, settings.model);
+  command.add_option("--system-prompt", settings.system_prompt, "The system message");
+  command.add_option("-p,--prompt", settings.first_message, "The first message");
+  command.add_flag("--single-turn", settings.single_turn, "Leave after the first reply");
+  add_engine_flags(command, settings.engine);
+  add_sampling_flags(command, settings.defaults, "Sampling");
+}
+
+void add_bench(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("bench", "Time prompts and generation, as llama-bench does");
+  command.footer(R"(Flags shown with ... take comma lists and may be repeated. Every combination is run.
+
+Examples:
+  conclave bench -m model.gguf -p 512,2048 -n 128 -d 0,8192
+  conclave bench -m model.gguf -t 4,8 --no-fuse -o json)");
+  BenchSettings& settings = bind_settings(command, bench);
+  add_list(command, "-m,--model,MODEL", settings.paths, "GGUF files or Hugging Face folders");
+  add_list(command, "--hf-repo", settings.repositories, "Hugging Face models, as OWNER/REPO[:QUANT]");
+  const auto add_tokens = [&](const std::string& names, std::vector<int64_t>& values, const std::string& help) {
+    add_list(command, names, values, help)->default_str(std::to_string(values[0]))->check(within(0, kMaxTokens));
+  };
+  add_tokens("-p,--n-prompt", settings.prompt_tokens, "Prompt tokens to time; 0 for no such test");
+  add_tokens("-n,--n-gen", settings.generated_tokens, "Decode steps to time; 0 for no such test");
+  add_tokens("-d,--n-depth", settings.depths, "Tokens that are in the cache beforehand");
+  add_list(command, "-t,--threads", settings.threads, "Default: one on each usable core")
+      ->check(within(-1, kMaxThreads));
+  add_list(command, "-b,--batch-size", settings.batches, "The most tokens in a step")->check(within(1, kMaxStepTokens));
+  add_list(command, "--ubatch-size", settings.micro_batches, "The same; the smaller counts")
+      ->check(within(1, kMaxStepTokens));
+  command.add_option("-r,--repetitions", settings.repetitions, "Timed runs of each test")
+      ->capture_default_str()
+      ->check(within(1, 1'000'000));
+  command.add_option("-o,--output", settings.output)->capture_default_str()->check(CLI::IsMember({"md", "json"}));
+  command.add_flag_callback(
+      "--no-warmup", [&settings] { settings.warm_up = false; }, "Skip the untimed run before each test");
+  add_device_flags(command, settings.engine);
+}
+
+void add_inspect(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("inspect", "Show what is in a model's files, or how it would be run");
+  command.footer(R"(Examples:
+  conclave inspect model.gguf
+  conclave inspect --plan --no-fuse path/to/folder)");
+  InspectSettings& settings = bind_settings(command, inspect);
+  add_model_flags(command, settings.model);
+  command.add_flag("--plan", settings.plan, "Show each op's kernel, and why any fusion was declined");
+  add_device_flags(command, settings.engine);
+}
+
+void pull(const std::string& repository) { print(hub::fetch_model(repository, hub::Refresh::always).string() + "\n"); }
+
+void add_pull(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("pull", "Download or update a Hugging Face model, and print its path");
+  command.footer("Example:\n  conclave pull ggml-org/gpt-oss-20b-GGUF:MXFP4");
+  command.add_option("--hf-repo,REPOSITORY", bind_settings(command, pull), "The model")
+      ->type_name("OWNER/REPO[:QUANT]")
+      ->required();
+}
+
+void run(std::span<char* const> words) {
+  CLI::App app("conclave runs Mixture-of-Experts language models.", "conclave");
+  app.formatter(std::make_shared<HelpFormatter>());
+  app.set_version_flag("--version", "conclave " CONCLAVE_VERSION);
+  app.require_subcommand(0, 1);
+  app.option_defaults()->take_last();
+  for (const auto add : {add_serve, add_chat, add_bench, add_inspect, add_pull}) add(app);
+  app.footer(R"(Examples:
+  conclave serve -hf ggml-org/gpt-oss-20b-GGUF
+  conclave chat -m model.gguf
+  conclave bench --help)");
+  if (words.empty()) return print(app.help());
+
+  const std::string name = words.front();
+  const auto named = app.get_subcommands([&](const CLI::App* command) { return command->get_name() == name; });
+  if (named.empty() && !name.starts_with('-')) fail("there is no command \"{}\"; see --help", name);
+  std::vector<std::string> arguments = respell(words, [&](const std::string& flag) {
+    const CLI::Option* option = named.empty() ? nullptr : named.front()->get_option_no_throw(flag);
+    return option && option->get_items_expected_min() > 0;
+  });
+  std::ranges::reverse(arguments);  // CLI11 takes them from the back.
+  try {
+    app.parse(arguments);
+  } catch (const CLI::Success& request) {
+    app.exit(request);  // Prints the help or the version.
+  } catch (const CLI::ParseError& error) {
+    fail("{}; see --help", error.what());
+  }
+}
+
+}  // namespace
+}  // namespace conclave::cli
+
+int main(int argc, char** argv) {
+  try {
+    conclave::cli::run({argv + 1, argv + argc});
+    return 0;
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "conclave: %s\n", conclave::cli::printable_line(error.what()).c_str());
+    return 1;
+  }
+}
