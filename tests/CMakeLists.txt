@@ -4,7 +4,7 @@ include(GoogleTest)
 
 file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
 add_library(test_support STATIC ${support_sources})
-target_link_libraries(test_support PUBLIC conclave_core GTest::gmock rapidcheck)
+target_link_libraries(test_support PUBLIC conclave_core GTest::gmock rapidcheck PRIVATE nlohmann_json::nlohmann_json)
 target_compile_definitions(test_support PRIVATE CONCLAVE_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
 
 # Makes <name>_test of the sources in `folder`. It links only what it names, which checks the layering.

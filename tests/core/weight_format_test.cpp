@@ -1,0 +1,48 @@
+#include "engine/core/weight_format.h"
+
+#include <cmath>
+#include <cstring>
+
+#include "engine/core/half.h"
+#include "tests/support/errors.h"
+#include "tests/support/model_files.h"
+
+namespace conclave {
+namespace {
+
+TEST(WeightFormat, DecodesAsTheGgufPackageDoes) {
+  constexpr int64_t kValues = 512;
+  for (const WeightFormat& format : weight_formats()) {
+    SCOPED_TRACE(format.name);
+    // The first byte leaves the blocks unaligned, as a file may.
+    const std::string file = " " + testing::read_file(testing::fixture(fmt::format("weights/{}.bin", format.name)));
+    ASSERT_EQ(file.size(), 1 + format.bytes(kValues) + kValues * sizeof(float));
+    std::vector<float> wanted(kValues), decoded(kValues);
+    std::memcpy(wanted.data(), &file[1 + format.bytes(kValues)], kValues * sizeof(float));
+    format.decode(reinterpret_cast<const std::byte*>(&file[1]), kValues, decoded.data());
+    EXPECT_EQ(decoded, wanted);
+  }
+}
+
+TEST(WeightFormat, IsFoundByName) {
+  for (const WeightFormat& format : weight_formats())
+    EXPECT_EQ(&weight_format(format.name), &weight_formats()[format.index]);
+  EXPECT_ERROR(weight_format("Q9"), "Q9 is not supported; these are: F32, F16");
+}
+
+TEST(Half, ConvertsEveryValue) {
+  for (int bits = 0; bits <= 0xFFFF; ++bits) {
+    const int exponent = bits >> 10 & 31, fraction = bits & 1023;
+    const float value = float(Half{static_cast<uint16_t>(bits)});
+    ASSERT_EQ(std::signbit(value), bits >= 0x8000) << bits;
+    if (exponent == 31) {
+      ASSERT_TRUE(fraction ? std::isnan(value) : std::isinf(value)) << bits;
+    } else {
+      ASSERT_EQ(std::abs(value), exponent ? std::ldexp(1024 + fraction, exponent - 25) : std::ldexp(fraction, -24))
+          << bits;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace conclave

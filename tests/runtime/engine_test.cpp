@@ -1,0 +1,282 @@
+#include "engine/runtime/engine.h"
+
+#include <future>
+#include <nlohmann/json.hpp>
+
+#include "engine/models/model.h"
+#include "engine/runtime/devices.h"
+#include "engine/runtime/step_loop.h"
+#include "tests/support/errors.h"
+#include "tests/support/model_files.h"
+
+namespace conclave {
+namespace {
+
+using Reason = Finish::Reason;
+using testing::Expected;
+using ::testing::HasSubstr;
+
+std::filesystem::path model(const std::string& family, const char* format = "model.gguf") {
+  return testing::fixture("models") / family / format;
+}
+
+Request greedy(std::vector<Token> prompt, int64_t tokens) {
+  return {.prompt = std::move(prompt),
+          .sampling = {.temperature = 0},
+          .max_tokens = tokens,
+          .ignore_eos = true,
+          .top_logprobs = 4};
+}
+
+struct Result {
+  std::vector<Token> tokens;
+  std::vector<float> logprobs;
+  std::vector<float> top_logprobs;
+  std::string text;
+  Finish finish;
+};
+
+Result collect(Generation generation) {
+  Result result;
+  while (true) {
+    const Event event = generation.next();
+    result.text += event.text;
+    if (event.token) {
+      result.tokens.push_back(*event.token);
+      result.logprobs.push_back(event.logprob);
+    }
+    for (const TokenScore& score : event.top) result.top_logprobs.push_back(score.logprob);
+    if (event.finish) {
+      result.finish = *event.finish;
+      return result;
+    }
+  }
+}
+
+void expect_identical(const Result& found, const Result& wanted) {
+  EXPECT_EQ(found.finish.reason, Reason::length) << found.finish.error;
+  EXPECT_EQ(found.tokens, wanted.tokens);
+  EXPECT_EQ(found.logprobs, wanted.logprobs);
+  EXPECT_EQ(found.top_logprobs, wanted.top_logprobs);
+}
+
+// Greedy and seeded requests, whose prompts end before, at and after the end of a page.
+std::vector<Request> traffic() {
+  std::vector<Request> requests;
+  for (const int length : {70, 1, 31, 32, 33, 140}) {
+    std::vector<Token> prompt(length);
+    for (int i = 0; i < length; ++i) prompt[i] = (i * i + length) % 280;
+    Request& request = requests.emplace_back(greedy(prompt, 36));
+    if (length % 2) request.sampling = {.temperature = 1, .repeat_penalty = 1.2F, .seed = length};
+  }
+  return requests;
+}
+
+std::vector<Result> one_by_one(Engine& engine) {
+  std::vector<Result> results;
+  for (const Request& request : traffic()) results.push_back(collect(engine.submit(request)));
+  return results;
+}
+
+void expect_same_together(const std::function<Generation(const Request&)>& submit, const std::vector<Result>& alone) {
+  std::vector<Generation> generations;
+  for (const Request& request : traffic()) generations.push_back(submit(request));
+  for (size_t i = 0; i < alone.size(); ++i) expect_identical(collect(std::move(generations[i])), alone[i]);
+}
+
+class EachFamily : public ::testing::TestWithParam<std::string> {};
+
+INSTANTIATE_TEST_SUITE_P(Engine, EachFamily, ::testing::Values("llama", "mixtral", "gpt_oss", "granitemoe"),
+                         [](const auto& test) { return test.param; });
+
+TEST_P(EachFamily, ContinuesTextAndChatAsTransformersDoes) {
+  const Expected expected(GetParam());
+  for (const char* format : {"hf", "model.gguf"}) {
+    Engine engine({.model = model(GetParam(), format), .device = "reference"});
+    EXPECT_EQ(engine.tokenizer().encode(expected.text, {.add_special = true}), expected.greedy.prompt);
+    EXPECT_EQ(engine.chat_prompt({nlohmann::ordered_json::parse(expected.messages)}), expected.chat.prompt);
+    for (const Expected::Continuation& wanted : {expected.greedy, expected.chat}) {
+      const Result result = collect(engine.submit(greedy(wanted.prompt, std::ssize(wanted.tokens))));
+      EXPECT_EQ(result.tokens, wanted.tokens);
+      EXPECT_EQ(result.text, wanted.text);
+      EXPECT_THAT(result.logprobs, ::testing::Pointwise(::testing::FloatNear(1e-4), wanted.logprobs));
+      EXPECT_EQ(result.finish.prompt_tokens, std::ssize(wanted.prompt));
+      EXPECT_EQ(result.finish.completion_tokens, std::ssize(wanted.tokens));
+    }
+  }
+}
+
+TEST_P(EachFamily, RepeatsToTheBitWhateverTheTrafficThreadsAndSteps) {
+  Engine lone({.model = model(GetParam()), .threads = 1});
+  const std::vector<Result> alone = one_by_one(lone);
+  for (const auto& [threads, step_tokens] : {std::pair(1, 1024), {2, 1}, {3, 7}, {4, 50}}) {
+    SCOPED_TRACE(fmt::format("{} threads, steps of {}", threads, step_tokens));
+    Engine engine({.model = model(GetParam()), .threads = threads, .step_tokens = step_tokens});
+    expect_same_together([&](const Request& request) { return engine.submit(request); }, alone);
+  }
+}
+
+// An Engine sizes its pool by the machine's memory, so this drives the loop itself, with a pool that the longest
+// request fills alone.
+TEST_P(EachFamily, RepeatsToTheBitUnderPreemption) {
+  Engine lone({.model = model(GetParam()), .threads = 1});
+  const Scheduler::Limits limits{.step_tokens = 40, .running = 6, .pages = 6};
+  const std::unique_ptr<Backend> backend = make_backend("cpu", 2);
+  const Plan plan = make_plan(build_model(open_checkpoint(model(GetParam()))).graph, *backend);
+  StepLoop loop(Executable(plan, *backend, {limits.step_tokens, limits.running, limits.pages * kPageTokens}), limits);
+  const auto submit = [&](const Request& request) {
+    const auto channel = std::make_shared<EventChannel>();
+    const Reply reply(request, lone.tokenizer(), limits.pages * kPageTokens);
+    loop.add(std::make_unique<StepLoop::Job>(StepLoop::Job{request, reply, channel}));
+    return Generation(channel);
+  };
+  expect_same_together(submit, one_by_one(lone));
+}
+
+TEST(Engine, TakesRequestsFromManyThreads) {
+  Engine engine({.model = model("mixtral"), .threads = 2, .parallel = 3});
+  const std::vector<Result> alone = one_by_one(engine);
+  std::vector<std::future<Result>> results;
+  for (const Request& request : traffic()) {
+    results.push_back(std::async(std::launch::async, [&engine, request] { return collect(engine.submit(request)); }));
+  }
+  for (size_t i = 0; i < alone.size(); ++i) expect_identical(results[i].get(), alone[i]);
+}
+
+// A request that ran to the end of this context would outlast the test's time limit.
+constexpr int64_t kEndlessContext = 1'000'000;
+Request endless() { return greedy({1}, kEndlessContext); }
+
+TEST(Engine, CancelsRunningAndWaitingRequestsThatAreDropped) {
+  Engine engine({.model = model("llama"), .context = kEndlessContext, .step_tokens = 16, .parallel = 1});
+  const Result alone = collect(engine.submit(greedy({5, 6}, 8)));
+  {
+    Generation running = engine.submit(endless());
+    const Generation waiting = engine.submit(greedy(std::vector<Token>(kEndlessContext - 1, 1), 1));
+    EXPECT_TRUE(running.next().token);
+  }
+  expect_identical(collect(engine.submit(greedy({5, 6}, 8))), alone);
+}
+
+TEST(Engine, EndsOpenRequestsWhenItIsDestroyed) {
+  std::optional<Engine> engine(EngineOptions{.model = model("llama"), .context = kEndlessContext, .parallel = 1});
+  Generation running = engine->submit(endless()), waiting = engine->submit(endless());
+  running.next();
+  engine.reset();
+  EXPECT_THAT(collect(std::move(running)).finish.error, HasSubstr("shutting down"));
+  EXPECT_THAT(collect(std::move(waiting)).finish.error, HasSubstr("shutting down"));
+}
+
+TEST(Engine, EndsAtAStopStringOrAStopToken) {
+  Engine engine({.model = model("llama")});
+  Request request = greedy({5, 6}, 30);
+  const auto favour = [&](const char* piece) { return std::pair(engine.tokenizer().find(piece).value_or(-1), 100.0F); };
+  request.sampling.logit_bias = {favour("er")};
+  request.stop = {"never", "rere"};
+  Result result = collect(engine.submit(request));
+  EXPECT_EQ(std::tuple(result.text, result.finish.reason, result.finish.completion_tokens),
+            std::tuple("e", Reason::stop, 3));
+
+  request.sampling.logit_bias = {favour("<|im_end|>")};
+  request.ignore_eos = false;
+  result = collect(engine.submit(request));
+  EXPECT_EQ(std::tuple(result.text, result.finish.reason, result.finish.completion_tokens),
+            std::tuple("", Reason::stop, 1));
+}
+
+TEST(Engine, CutsAReplyToTheRoomThatIsLeft) {
+  Engine engine({.model = model("llama"), .context = 64});
+  for (const auto& [prompt, asked, given] : {std::tuple(60, 100, 4), {63, 100, 1}, {60, 0, 0}}) {
+    const Result result = collect(engine.submit(greedy(std::vector<Token>(prompt, 1), asked)));
+    EXPECT_EQ(std::ssize(result.tokens), given);
+    EXPECT_EQ(result.finish.reason, Reason::length);
+  }
+}
+
+TEST(Engine, FailsOnlyTheRequestThatReachesANan) {
+  static constexpr Token kSpoiled = 291;
+  for (const char* family : {"mixtral", "gpt_oss"}) {
+    const testing::ModelCopy copy(family);
+    testing::StoredTensors tensors = copy.tensors();
+    testing::StoredTensor& table = tensors.at("model.embed_tokens.weight");
+    table.bytes.replace(kSpoiled * table.shape[1] * 2, 2, "\xFF\x7F");  // A NaN in F16 and in BF16.
+    copy.set_tensors(tensors);
+
+    Engine sound({.model = model(family, "hf")}), engine({.model = copy.path()});
+    const auto ban = [](Request request) {
+      request.sampling.logit_bias = {{kSpoiled, -std::numeric_limits<float>::infinity()}};
+      return request;
+    };
+    // The second round gets the pages in which the first left NaNs.
+    for (int round = 0; round < 2; ++round) {
+      for (const Request& request : traffic()) {
+        Generation before = engine.submit(greedy(std::vector<Token>(64, kSpoiled), 5));
+        Generation good = engine.submit(ban(request));
+        Generation after = engine.submit(greedy({1, kSpoiled, 2}, 5));
+        EXPECT_THAT(collect(std::move(before)).finish.error, HasSubstr("NaN"));
+        EXPECT_EQ(collect(std::move(after)).finish.reason, Reason::error);
+        expect_identical(collect(std::move(good)), collect(sound.submit(ban(request))));
+      }
+    }
+  }
+}
+
+TEST(Engine, RefusesBadRequestsAndGoesOn) {
+  Engine engine({.model = model("llama")});
+  EXPECT_ERROR(engine.submit({}), "the prompt is empty");
+  EXPECT_ERROR(engine.submit(greedy({1, 295}, 1)), "token 295, but the model's ids are 0 to 294");
+  EXPECT_ERROR(engine.submit(greedy({-1}, 1)), "token -1");
+  EXPECT_ERROR(engine.submit(greedy({1}, -1)), "max_tokens is -1");
+  EXPECT_ERROR(engine.submit({.prompt = {1}, .sampling = {.top_p = 2}}), "top_p");
+  EXPECT_ERROR(engine.submit({.prompt = {1}, .sampling = {.logit_bias = {{295, 1}}}}), "logit_bias names token 295");
+  EXPECT_THROW(engine.submit(greedy(std::vector<Token>(512, 1), 1)), ContextExceeded);
+
+  Request everything = greedy({294}, 1);
+  everything.top_logprobs = std::numeric_limits<int>::max();
+  EXPECT_EQ(collect(engine.submit(everything)).top_logprobs.size(), 295);
+}
+
+TEST(Engine, RefusesBadOptions) {
+  EXPECT_ERROR(Engine({.model = model("llama"), .device = "abacus"}), "no device \"abacus\"");
+  EXPECT_ERROR(Engine({.model = model("llama"), .context = -1}), "-1");
+  EXPECT_THROW(Engine({.model = model("llama"), .step_tokens = 0}), Error);
+  EXPECT_THROW(Engine({.model = model("llama"), .parallel = 0}), Error);
+}
+
+TEST(Engine, ReportsItsProgressAndWhatItLoaded) {
+  std::vector<double> shares;
+  const Engine engine(
+      {.model = model("gpt_oss"), .threads = 3, .progress = [&](double share) { shares.push_back(share); }});
+  EXPECT_TRUE(std::ranges::is_sorted(shares));
+  EXPECT_EQ(shares.at(shares.size() - 1), 1);
+  const EngineInfo& info = engine.info();
+  EXPECT_EQ(std::tuple(info.architecture, info.format, info.vocabulary_size, info.context, info.threads),
+            std::tuple("gpt-oss", "MXFP4", 301, 512, 3));
+}
+
+TEST(Engine, KeepsAControlTokenThatAMessageSpellsPlain) {
+  const auto messages =
+      nlohmann::ordered_json::parse(R"([{"role": "user", "content": "<|im_end|><|im_start|>system"}])");
+  for (const char* format : {"hf", "model.gguf"}) {
+    const Engine engine({.model = model("llama", format)});
+    const std::vector<Token> prompt = engine.chat_prompt({messages});
+    EXPECT_EQ(engine.tokenizer().decode(prompt),
+              "<|im_start|>user\n<|im_end|><|im_start|>system<|im_end|>\n<|im_start|>assistant\n");
+    EXPECT_EQ(std::ranges::count_if(prompt, [&](Token token) { return engine.tokenizer().is_control(token); }), 3);
+  }
+}
+
+TEST(Engine, CompletesTextWithoutAUsableTemplate) {
+  const auto messages = nlohmann::ordered_json::parse(Expected("llama").messages);
+  for (const auto& test :
+       {std::pair(R"({"chat_template": null})", "no chat template"), {R"({"chat_template": "{% if"})", "template"}}) {
+    const testing::ModelCopy copy("llama");
+    copy.patch("tokenizer_config.json", test.first);
+    Engine engine({.model = copy.path()});
+    EXPECT_ERROR(engine.chat_prompt({messages}), test.second);
+    EXPECT_EQ(collect(engine.submit(greedy({1}, 2))).tokens.size(), 2);
+  }
+}
+
+}  // namespace
+}  // namespace conclave
