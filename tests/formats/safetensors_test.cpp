@@ -102,5 +102,36 @@ TEST(Safetensors, ChecksEachEntry) {
   EXPECT_ERROR(read_entry("F8_E4M3", "[16]", "[0, 16]"), "weight format F8_E4M3 is not supported");
 }
 
+TEST(Safetensors, ReadsMixtralWithStackedExperts) {
+  const ModelCopy copy("mixtral");
+  StoredTensors tensors = copy.tensors();
+  for (const std::string layer : {"model.layers.0.", "model.layers.1."}) {
+    const auto take = [&](std::string_view name) {
+      return tensors.extract(fmt::format("{}block_sparse_moe.{}.weight", layer, name)).mapped();
+    };
+    tensors[layer + "mlp.gate.weight"] = take("gate");
+    auto& gate_up = tensors[layer + "mlp.experts.gate_up_proj"] = {"F16", {5, 80, 32}};
+    auto& down = tensors[layer + "mlp.experts.down_proj"] = {"F16", {5, 32, 40}};
+    for (int expert = 0; expert < 5; ++expert) {
+      for (const int part : {1, 3, 2})
+        (part == 2 ? down : gate_up).bytes += take(fmt::format("experts.{}.w{}", expert, part)).bytes;
+    }
+  }
+  copy.set_tensors(tensors);
+  expect_same_weights(copy.path(), "mixtral");
+}
+
+TEST(Safetensors, ReadsGraniteUnderItsNewerNames) {
+  const ModelCopy copy("granitemoe");
+  StoredTensors tensors = copy.tensors();
+  for (const std::string block : {"model.layers.0.block_sparse_moe.", "model.layers.1.block_sparse_moe."}) {
+    tensors[block + "router.weight"] = tensors.extract(block + "router.layer.weight").mapped();
+    tensors[block + "experts.gate_up_proj"] = tensors.extract(block + "input_linear.weight").mapped();
+    tensors[block + "experts.down_proj"] = tensors.extract(block + "output_linear.weight").mapped();
+  }
+  copy.set_tensors(tensors);
+  expect_same_weights(copy.path(), "granitemoe");
+}
+
 }  // namespace
 }  // namespace conclave
