@@ -131,5 +131,11 @@ TEST_P(Logits, GptOssWithUnquantisedExperts) {
   expect_as_transformers(copy.path(), "gpt_oss");
 }
 
+TEST_P(Logits, LlamaIgnoresALeftoverWindow) {
+  const ModelCopy copy("llama");
+  copy.patch("config.json", R"({"sliding_window": 4})");
+  expect_as_transformers(copy.path(), "llama");
+}
+
 }  // namespace
 }  // namespace conclave
