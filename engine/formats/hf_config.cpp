@@ -29,11 +29,13 @@ void read(const json& object, const char* key, T& value) {
 }
 
 RopeConfig read_rope(const json& file, int64_t head_size) {
-  // Since transformers 5, all of it is in rope_parameters.
+  // Since transformers 5, all of it is in rope_parameters. A rope_scaling beside that is the user's, and wins.
+  const json parameters = find<json::object_t>(file, "rope_parameters").value_or(json::object_t{});
   json keys = find<json::object_t>(file, "rope_scaling").value_or(json::object_t{});
-  keys.update(find<json::object_t>(file, "rope_parameters").value_or(json::object_t{}));
+  if (keys.empty()) keys = parameters;
   for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
     if (file.contains(key)) keys.emplace(key, file[key]);
+    if (parameters.contains(key)) keys.emplace(key, parameters[key]);
   }
 
   RopeConfig rope;

@@ -73,5 +73,12 @@ TEST(HfConfig, SaysWhyAFileIsNoConfig) {
   EXPECT_ERROR(read_text("{}"), "architectures is missing");
 }
 
+TEST(HfConfig, TakesRopeScalingThatAUserAddsBesideRopeParameters) {
+  const RopeConfig rope = read_with(R"("rope_parameters": {"rope_type": "default", "rope_theta": 500},
+                                       "rope_scaling": {"type": "yarn", "factor": 4})")
+                              .rope;
+  EXPECT_EQ(std::tuple(rope.scaling, rope.theta, rope.factor), std::tuple(Scaling::yarn, 500, 4));
+}
+
 }  // namespace
 }  // namespace conclave
