@@ -48,8 +48,11 @@ RopeConfig read_rope(const json& file, int64_t head_size) {
   if (!kTypes.contains(type)) fail("RoPE scaling \"{}\" is not supported", type);
   rope.scaling = kTypes.at(type);
   read(keys, "rope_theta", rope.theta);
-  read(keys, "factor", rope.factor);
   read(keys, "original_max_position_embeddings", rope.original_context);
+  if (rope.scaling == RopeConfig::Scaling::yarn && rope.original_context > 0) {
+    rope.factor = find<double>(file, "max_position_embeddings").value_or(0) / rope.original_context;
+  }
+  read(keys, "factor", rope.factor);
   read(keys, "beta_fast", rope.beta_fast);
   read(keys, "beta_slow", rope.beta_slow);
   read(keys, "low_freq_factor", rope.low_frequency_factor);

@@ -80,5 +80,11 @@ TEST(HfConfig, TakesRopeScalingThatAUserAddsBesideRopeParameters) {
   EXPECT_EQ(std::tuple(rope.scaling, rope.theta, rope.factor), std::tuple(Scaling::yarn, 500, 4));
 }
 
+TEST(HfConfig, DerivesANullYarnFactor) {
+  const Config c =
+      read_with(R"("rope_scaling": {"type": "yarn", "factor": null, "original_max_position_embeddings": 128})");
+  EXPECT_EQ(c.rope.factor, 4);
+}
+
 }  // namespace
 }  // namespace conclave
