@@ -11,16 +11,19 @@ namespace {
 
 using nlohmann::json;
 
+bool is_count(double number) { return std::trunc(number) == number && std::abs(number) <= 0x1p53; }
+
 // The value of a key that is present and not null.
 template <class T>
 std::optional<T> find(const json& object, const char* key) {
   const auto entry = object.find(key);
   if (entry == object.end() || entry->is_null()) return std::nullopt;
   try {
-    return entry->get<T>();
+    if (!std::is_same_v<T, int64_t> || is_count(entry->get<double>())) return entry->get<T>();
   } catch (const json::exception&) {
-    fail("{} cannot be {:.60}", key, entry->dump());
+    // Reported below.
   }
+  fail("{} cannot be {:.60}", key, entry->dump());
 }
 
 template <class T>

@@ -86,5 +86,11 @@ TEST(HfConfig, DerivesANullYarnFactor) {
   EXPECT_EQ(c.rope.factor, 4);
 }
 
+TEST(HfConfig, TakesOnlyWholeNumbersAsCounts) {
+  EXPECT_EQ(read_with(R"("max_position_embeddings": 4096.0)").context_length, 4096);
+  EXPECT_ERROR(read_with(R"("num_hidden_layers": 2.5)"), "num_hidden_layers cannot be 2.5");
+  EXPECT_ERROR(read_with(R"("num_hidden_layers": 1e30)"), "num_hidden_layers cannot be 1e+30");
+}
+
 }  // namespace
 }  // namespace conclave
