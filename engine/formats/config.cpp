@@ -36,6 +36,10 @@ void complete(Config& c) {
   if (c.experts) require_range("the number of experts per token", c.active_experts, 1, c.experts);
   require_positive("the RoPE base", c.rope.theta);
   require_positive("the RoPE scaling factor", c.rope.factor);
+  if (c.norm_epsilon != 0) require_positive("the norm's epsilon", c.norm_epsilon);
+  require_positive("the embedding scale", c.embedding_scale);
+  require_positive("the residual scale", c.residual_scale);
+  require_positive("the attention scale", c.attention_scale.value_or(1));
   require_positive("the logit scale", c.logit_divisor);
   if (c.heads % c.kv_heads) fail("{} attention heads cannot share {} key-value heads evenly", c.heads, c.kv_heads);
   if (!c.windowed_layers.empty() && std::ssize(c.windowed_layers) != c.layers) {

@@ -75,6 +75,8 @@ TEST(Refusal, NamesAnImpossibleSetting) {
       {R"({"num_experts_per_tok": 6})", "experts per token is 6, outside 1 to 5"},
       {R"({"num_local_experts": null})", "the number of experts is missing"},
       {R"({"max_position_embeddings": 1000000000000})", "the context length is 1000000000000"},
+      {R"({"rms_norm_eps": -1})", "the norm's epsilon is -1"},
+      {R"({"residual_multiplier": 1e300})", "the residual scale is inf"},
       {R"({"rope_theta": 0})", "the RoPE base is 0"},
       {R"({"layer_types": ["full_attention"]})", "1 entries for 2 layers"},
       {R"({"hidden_act": "gelu"})", "activation gelu is not supported"},
