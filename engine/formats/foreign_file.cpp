@@ -24,7 +24,7 @@ std::string_view describe_foreign_file(std::string_view bytes) {
   if (bytes.size() > 8 && bytes[7] == '\0' && bytes[8] == '{') {
     return "it is a safetensors file; give the folder that holds it and its config.json";
   }
-  return bytes.size() < 8 ? "it is truncated" : "its first bytes match no model format";
+  return bytes.size() <= 8 ? "it is truncated" : "its first bytes match no model format";
 }
 
 }  // namespace conclave

@@ -76,7 +76,7 @@ TEST(Safetensors, NamesTheShardThatIsWrong) {
 TEST(Safetensors, SaysTruncatedAtAnyLength) {
   const ModelCopy copy("llama");
   const fs::path path = copy.path() / "model.safetensors";
-  for (int64_t size = fs::file_size(path) - 1; size > 8; size -= size > 4000 ? 997 : size > 40 ? 29 : 1) {
+  for (int64_t size = fs::file_size(path) - 1; size > 0; size -= size > 4000 ? 997 : size > 40 ? 29 : 1) {
     fs::resize_file(path, size);
     EXPECT_ERROR(open_checkpoint(copy.path()), "truncated") << size;
   }
