@@ -23,6 +23,8 @@ struct Engine::Parts {
 Engine::Engine(const EngineOptions& options) {
   if (options.context < 0 || options.context > 1 << 24) fail("a context of {} tokens is out of range", options.context);
   if (options.step_tokens < 1 || options.parallel < 1) fail("a step must hold at least one token and one request");
+  if (options.step_tokens > 1 << 24) fail("a step of {} tokens is out of range", options.step_tokens);
+  if (options.threads > 1024) fail("{} threads are over the limit of 1024", options.threads);
   const Checkpoint checkpoint = open_checkpoint(options.model);
   Model model = build_model(checkpoint);
   parts_ = std::make_unique<Parts>(checkpoint.read_vocabulary());
@@ -89,6 +91,9 @@ Generation Engine::submit(Request request) {
     }
   }
   if (request.max_tokens < 0) fail("max_tokens is {}, but cannot be negative", request.max_tokens);
+  if (request.untimed_prefix < 0 || request.untimed_prefix >= length) {
+    fail("an untimed prefix of {} tokens does not fit a prompt of {}", request.untimed_prefix, length);
+  }
   validate(request.sampling, vocabulary_size);
 
   const auto channel = std::make_shared<EventChannel>();

@@ -229,6 +229,7 @@ TEST(Engine, RefusesBadRequestsAndGoesOn) {
   EXPECT_ERROR(engine.submit(greedy({1}, -1)), "max_tokens is -1");
   EXPECT_ERROR(engine.submit({.prompt = {1}, .sampling = {.top_p = 2}}), "top_p");
   EXPECT_ERROR(engine.submit({.prompt = {1}, .sampling = {.logit_bias = {{295, 1}}}}), "logit_bias names token 295");
+  EXPECT_ERROR(engine.submit({.prompt = {1, 2}, .untimed_prefix = 2}), "an untimed prefix of 2 tokens");
   EXPECT_THROW(engine.submit(greedy(std::vector<Token>(512, 1), 1)), ContextExceeded);
 
   Request everything = greedy({294}, 1);
@@ -240,6 +241,8 @@ TEST(Engine, RefusesBadOptions) {
   EXPECT_ERROR(Engine({.model = model("llama"), .device = "abacus"}), "no device \"abacus\"");
   EXPECT_ERROR(Engine({.model = model("llama"), .context = -1}), "-1");
   EXPECT_THROW(Engine({.model = model("llama"), .step_tokens = 0}), Error);
+  EXPECT_ERROR(Engine({.model = model("llama"), .step_tokens = int64_t{1} << 62}), "a step of 4611686018427387904");
+  EXPECT_ERROR(Engine({.model = model("llama"), .threads = 1'000'000}), "1000000 threads");
   EXPECT_THROW(Engine({.model = model("llama"), .parallel = 0}), Error);
 }
 
