@@ -92,5 +92,10 @@ TEST(HfConfig, TakesOnlyWholeNumbersAsCounts) {
   EXPECT_ERROR(read_with(R"("num_hidden_layers": 1e30)"), "num_hidden_layers cannot be 1e+30");
 }
 
+TEST(HfConfig, RefusesDeepNesting) {
+  const std::string nested = std::string(200'000, '[') + std::string(200'000, ']');
+  EXPECT_ERROR(read_with(R"("hidden_size": )" + nested), "nested more than 64 deep");
+}
+
 }  // namespace
 }  // namespace conclave
