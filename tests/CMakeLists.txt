@@ -30,3 +30,6 @@ conclave_test(text text conclave_text)
 conclave_test(runtime runtime conclave_runtime)
 conclave_test(progress cli/progress conclave_progress)
 conclave_test(hub cli/hub conclave_hub conclave_httplib)
+
+add_executable(kernel_benchmark benchmarks/kernel_benchmark.cpp)
+target_link_libraries(kernel_benchmark PRIVATE conclave_cpu test_support benchmark::benchmark_main)

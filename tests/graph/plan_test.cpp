@@ -1,0 +1,197 @@
+#include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
+
+#include <set>
+
+#include "engine/graph/memory_plan.h"
+#include "engine/kernels/reference/reference_backend.h"
+#include "tests/support/errors.h"
+#include "tests/support/random_weights.h"
+#include "tests/support/run_graph.h"
+
+namespace conclave {
+namespace {
+
+using ::testing::Contains;
+using ::testing::ElementsAre;
+using ::testing::HasSubstr;
+using ::testing::IsEmpty;
+using ::testing::Not;
+using testing::op_names;
+
+// Accepts every op but those named, and so can plan what it cannot run.
+class Planner : public ReferenceBackend {
+ public:
+  explicit Planner(std::set<std::string_view> declined = {}) : declined_(std::move(declined)) {}
+  Choice select(const Op& op) const override {
+    return declined_.contains(Node{op}.name()) ? Choice::decline("too odd a shape") : Choice::accept("any");
+  }
+
+ private:
+  std::set<std::string_view> declined_;
+};
+
+class PlanTest : public ::testing::Test {
+ protected:
+  static constexpr int kWidth = 6, kExperts = 4, kTopK = 2;
+
+  Linear linear(int rows, int columns, int experts = 1) {
+    return weights.linear(weight_format("F32"), rows, columns, experts);
+  }
+  ValueId input() { return g.embed(weights.of_floats(weights.normal(16 * kWidth), 16)); }
+  ValueId norm(ValueId x) { return g.rms_norm(x, weights.normal(kWidth), 1e-5F); }
+  Routes route(ValueId logits) { return g.route(logits, {.experts = kExperts, .top_k = kTopK}); }
+  ValueId view(ValueId x, const Shape& shape) {
+    std::vector<ValueId> sizes;
+    for (const Extent extent : shape) sizes.push_back(g.size(extent));
+    return g.reshape(x, sizes);
+  }
+
+  // A whole expert block, with its results viewed in this shape before they are summed.
+  Graph expert_block(const Shape& results_shape) {
+    weights = testing::RandomWeights();
+    g = {};
+    const ValueId x = input(), normed = norm(x);
+    const auto [ids, gates] = route(g.matmul(normed, linear(kExperts, kWidth)));
+    const ValueId gate = g.expert_matmul(normed, ids, linear(5, kWidth, kExperts));
+    const ValueId up = g.expert_matmul(normed, ids, linear(5, kWidth, kExperts));
+    const ValueId results = g.expert_matmul(g.glu(gate, up, {}), ids, linear(kWidth, 5, kExperts));
+    const ValueId sum = g.add(x, g.weighted_sum(view(results, results_shape), gates));
+    return std::move(g).finish({sum});
+  }
+
+  Plan plan(std::vector<ValueId> outputs) { return make_plan(std::move(g).finish(std::move(outputs)), Planner()); }
+
+  testing::RandomWeights weights;
+  GraphBuilder g;
+};
+
+TEST_F(PlanTest, AnExpertBlockBecomesThreeOps) {
+  const Plan fused = make_plan(expert_block({kTopK, kTokens, kWidth}), Planner());
+  EXPECT_THAT(op_names(fused), ElementsAre("embed", "norm+router+route", "gate+up+glu", "project+add"));
+  EXPECT_THAT(fused.declined, IsEmpty());
+}
+
+TEST_F(PlanTest, WithoutFusionRoutingIsLoweredToPlainOps) {
+  const Plan plain = make_plan(expert_block({kTopK, kTokens, kWidth}), Planner(), Fusion::off);
+  EXPECT_THAT(op_names(plain), ElementsAre("embed", "rms_norm", "matmul", "softmax", "top_k", "gather", "expert_matmul",
+                                           "expert_matmul", "glu", "expert_matmul", "weighted_sum", "add"));
+}
+
+TEST_F(PlanTest, ADeclinedFusionFallsBackAndSaysWhy) {
+  const Plan unfused = make_plan(expert_block({kTopK, kTokens, kWidth}), Planner({"norm+router+route"}));
+  EXPECT_THAT(op_names(unfused), ElementsAre("embed", "rms_norm", "matmul", "route", "gate+up+glu", "project+add"));
+  EXPECT_THAT(describe(unfused), HasSubstr("declined: too odd a shape"));
+  const Plan lowered = make_plan(expert_block({kTopK, kTokens, kWidth}), Planner({"norm+router+route", "route"}));
+  EXPECT_THAT(op_names(lowered), Contains("top_k"));
+  EXPECT_ERROR(make_plan(expert_block({kTopK, kTokens, kWidth}), Planner({"embed"})), "cannot run embed");
+}
+
+TEST_F(PlanTest, EveryOutputOfAFusedOpCanBeRead) {
+  const ValueId normed = norm(input());
+  const auto [ids, gates] = route(g.matmul(normed, linear(kExperts, kWidth)));
+  const Plan fused = plan({gates, ids, normed});
+  ASSERT_THAT(op_names(fused), ElementsAre("embed", "norm+router+route"));
+  EXPECT_THAT(fused.graph.nodes[1].outputs, ElementsAre(normed, ids, gates));
+}
+
+TEST_F(PlanTest, FusionIsRefusedWhenAnInnerValueHasAnOutsideReader) {
+  const ValueId logits = g.matmul(norm(input()), linear(kExperts, kWidth));
+  const Plan refused = plan({route(logits).ids, g.scale(logits, 2)});
+  EXPECT_THAT(op_names(refused), ElementsAre("embed", "rms_norm", "matmul", "route", "scale"));
+  EXPECT_THAT(describe(refused), HasSubstr("the result of matmul is also read by scale"));
+}
+
+TEST_F(PlanTest, FusionIsRefusedWhenAViewOfAnInnerValueHasAnOutsideReader) {
+  const ValueId x = input(), gate = g.matmul(x, linear(8, kWidth));
+  const ValueId peek = g.scale(view(view(gate, {kTokens, 2, 4}), {kTokens * 2, 1, 4}), 2);
+  const Plan refused = plan({g.glu(gate, g.matmul(x, linear(8, kWidth)), {}), peek});
+  EXPECT_THAT(op_names(refused), Not(Contains("gate+up+glu")));
+  EXPECT_THAT(describe(refused), HasSubstr("the result of matmul is also read by scale"));
+}
+
+TEST_F(PlanTest, FusionIsRefusedWhenAViewOfAnInnerValueIsAnOutput) {
+  const ValueId logits = g.matmul(norm(input()), linear(kExperts, kWidth));
+  EXPECT_THAT(describe(plan({route(logits).weights, view(logits, {kTokens, 2, 2})})),
+              HasSubstr("the result of matmul is an output"));
+}
+
+TEST_F(PlanTest, FusionIsRefusedWhenAnInnerValueIsAlsoTheResidual) {
+  const ValueId product = g.matmul(input(), linear(kWidth, kWidth));
+  EXPECT_THAT(op_names(plan({g.add(product, product)})), ElementsAre("embed", "matmul", "add"));
+}
+
+TEST_F(PlanTest, ShapeArithmeticAndReshapesFoldAwayAndDoNotBlockFusion) {
+  const ValueId logits = g.matmul(norm(input()), linear(kExperts, kWidth));
+  const ValueId total = g.size_product(g.size_of(logits, 0), g.size_of(logits, 1)), experts = g.size(kExperts);
+  const ValueId flat = g.scale(g.reshape(logits, {total}), 1);
+  const Routes routes = route(g.reshape(flat, {g.size(1), g.size_quotient(total, experts), experts}));
+  EXPECT_THAT(op_names(plan({routes.ids, routes.weights})), ElementsAre("embed", "norm+router+route"));
+}
+
+TEST_F(PlanTest, AViewThatChangesWhatARowIsDoesNotFuse) {
+  const ValueId halves = g.rms_norm(view(input(), {kTokens, 2, kWidth / 2}), weights.normal(kWidth / 2), 1e-5F);
+  const Routes routes = route(g.matmul(view(halves, {kTokens, kWidth}), linear(kExperts, kWidth)));
+  EXPECT_THAT(op_names(plan({routes.ids})), ElementsAre("embed", "rms_norm", "matmul", "route"));
+}
+
+TEST_F(PlanTest, UnitDimensionsInExpertResultsFoldToTheSamePlan) {
+  const Shape unit_first = {kTopK, 1, kTokens, kWidth}, unit_second = {kTopK, kTokens, 1, kWidth};
+  const std::string first = describe(make_plan(expert_block(unit_first), Planner()));
+  EXPECT_THAT(first, HasSubstr("project+add"));
+  EXPECT_EQ(first, describe(make_plan(expert_block(unit_second), Planner())));
+
+  ReferenceBackend backend;
+  const auto run = [&](const Shape& shape, int tokens, int chunk) {
+    return testing::run(make_plan(expert_block(shape), backend), backend, tokens, chunk);
+  };
+  for (const int tokens : {3, kWidth}) {  // The second has T equal to H.
+    const testing::Outputs one_by_one = run({kTopK, kTokens, kWidth}, tokens, 1);
+    EXPECT_EQ(run(unit_first, tokens, tokens), one_by_one);
+    EXPECT_EQ(run(unit_second, tokens, tokens), one_by_one);
+  }
+  EXPECT_ERROR(expert_block({kTopK, 1, kWidth, kTokens}), "needs [experts, tokens, width]");
+}
+
+TEST_F(PlanTest, ScalesThatFollowEachOtherBecomeOne) {
+  const Plan folded = plan({g.scale(g.scale(g.scale(input(), 2), 0.5F), 3)});
+  ASSERT_THAT(op_names(folded), ElementsAre("embed", "scale"));
+  EXPECT_EQ(folded.graph.nodes[1].as<ops::Scale>()->factor, 3);
+}
+
+TEST_F(PlanTest, ShapesThatDoNotFitAreNamed) {
+  EXPECT_ERROR(view(input(), {kTokens, 5}), "reshape needs a value of shape [T,5], not [T,6]");
+  EXPECT_ERROR(g.matmul(input(), linear(2, 5)), "cannot take shape [T,6]");
+}
+
+TEST_F(PlanTest, TheArenaIsReused) {
+  ValueId x = input();
+  for (int i = 0; i < 50; ++i) x = norm(x);
+  EXPECT_EQ(plan_memory(plan({x}).graph, Planner(), {.tokens = 64}).arena_bytes, sizeof(float) * 2 * 64 * kWidth);
+}
+
+RC_GTEST_PROP(MemoryPlanProperty, ValuesThatLiveTogetherNeverOverlap, ()) {
+  Graph graph;
+  for (int count = *rc::gen::inRange(1, 40), i = 0; i < count; ++i) {
+    Node node{ops::Add{}};
+    for (int n = 0; n < 2 && i > 0; ++n) node.inputs.push_back(static_cast<ValueId>(*rc::gen::inRange(0, i)));
+    node.outputs = {graph.add_value({.shape = {kTokens, *rc::gen::inRange(1, 200)}})};
+    graph.nodes.push_back(std::move(node));
+  }
+  const MemoryPlan memory = plan_memory(graph, Planner(), {.tokens = 7});
+  const auto end = [&](size_t value) {
+    return memory.offsets[value] + 7 * sizeof(float) * graph.values[value].shape[1].factor;
+  };
+  for (size_t reader = 0; reader < graph.nodes.size(); ++reader) {
+    RC_ASSERT(end(reader) <= memory.arena_bytes);
+    for (const ValueId input : graph.nodes[reader].inputs) {
+      const auto early = static_cast<size_t>(input);
+      for (size_t later = early + 1; later <= reader; ++later) {
+        RC_ASSERT(end(early) <= memory.offsets[later] || end(later) <= memory.offsets[early]);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace conclave

@@ -1,0 +1,72 @@
+#include "tests/kernels/backends.h"
+
+namespace conclave::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+constexpr double kHalfPrecision = 2e-3;  // Keys and values are cached in 16 bits.
+
+TEST_P(BackendTest, AttentionOverPagesBlocksWindowsAndSinks) {
+  struct Case {
+    Heads heads;
+    int tokens, window;
+    bool sinks;
+  };
+  for (const auto& [heads, tokens, window, sinks] :
+       {Case{{1, 1, 2}, 3, 0, false}, Case{{3, 1, 24}, 530, 0, false}, Case{{4, 2, 64}, 300, 128, true},
+        Case{{2, 2, 16}, 540, 1, false}, Case{{7, 1, 10}, 290, 9, true}, Case{{50, 1, 8}, 40, 0, true},
+        Case{{2, 1, 128}, 70, 0, false}, Case{{1, 1, 8}, 600, 300, false}}) {
+    SCOPED_TRACE(::testing::Message() << heads.queries << "/" << heads.keys << "x" << heads.size << " " << window);
+    const ValueId queries = input(tokens, heads.queries * heads.size, 2);
+    const ValueId keys = input(tokens, heads.keys * heads.size), values = input(tokens, heads.keys * heads.size);
+    const ops::Attention op{heads, 1 / std::sqrt(static_cast<float>(heads.size)), window,
+                            weights.normal(sinks * heads.queries, 3)};
+    check({g.attention(queries, keys, values, op)}, tokens, kHalfPrecision);
+  }
+}
+
+TEST_P(BackendTest, FusedAttentionInputGivesTheQueriesAndTheCache) {
+  using Pairing = ops::Rope::Pairing;
+  for (const Pairing pairing : {Pairing::halves, Pairing::neighbours}) {
+    const Heads heads{6, 2, 20};
+    const ops::Rope rope{weights.normal(pairing == Pairing::halves ? 10 : 4), 1.3F, pairing, heads.size};
+    const ValueId x = norm(input(40, 256), 256);
+    const auto project = [&](int64_t count, std::string_view format) {
+      const ValueId rows = g.matmul(x, weights.linear(weight_format(format), count * heads.size, 256));
+      return g.reshape(rows, {g.size(kTokens), g.size(count), g.size(heads.size)});
+    };
+    const ValueId queries = g.rope(project(heads.queries, "Q4_K"), rope),
+                  keys = g.rope(project(heads.keys, "Q4_K"), rope);
+    const ValueId mixed = g.attention(queries, keys, project(heads.keys, "Q6_K"), {heads, 0.1F, 0});
+    EXPECT_THAT(check({queries, mixed}, 40, 0.02), ElementsAre("embed", "norm+qkv+rope+cache", "attention"));
+  }
+}
+
+TEST_P(BackendTest, ValuesBeyondHalfPrecisionStayFinite) {
+  const ValueId x = input(5, 8, 1e6F), mixed = g.attention(x, x, x, {{1, 1, 8}, 1, 0});
+  const auto backend = GetParam().make(1);
+  const Outputs outputs = run(make_plan(std::move(g).finish({mixed}), *backend), *backend, 5);
+  for (const float value : outputs[0]) EXPECT_TRUE(std::isfinite(value));
+}
+
+TEST_P(BackendTest, SequencesInOneStepSeeOnlyTheirOwnPages) {
+  std::vector<float> table = weights.normal(3 * 8);
+  std::fill_n(table.begin(), 8, NAN);
+  const ValueId x = g.embed(weights.of_floats(table, 3)), mixed = g.attention(x, x, x, {{1, 1, 8}, 1, 0});
+  const auto backend = GetParam().make(2);
+  Executable executable(make_plan(std::move(g).finish({mixed}), *backend), *backend, {kPageTokens, 0, 2 * kPageTokens});
+
+  // An earlier sequence leaves NaNs all over the page that the second one gets.
+  const int32_t first_page = 0, second_page = 1;
+  std::vector<Row> poison(kPageTokens);
+  for (int32_t t = 0; t < kPageTokens; ++t) poison[t] = {0, t, &second_page};
+  executable.run({poison});
+  const Row rows[] = {{1, 0, &first_page}, {2, 0, &second_page}};
+  executable.run({rows});
+  const float* out = executable.output(0).floats();
+  EXPECT_LE(relative_error({out, out + 16}, {table.begin() + 8, table.end()}), kHalfPrecision);
+}
+
+}  // namespace
+}  // namespace conclave::testing

@@ -1,0 +1,124 @@
+#include <cstring>
+
+#include "engine/core/blocks.h"
+#include "tests/kernels/backends.h"
+
+namespace conclave::testing {
+namespace {
+
+using ::testing::ElementsAre;
+
+TEST_P(BackendTest, ProductsOfEveryFormatAndOddShapes) {
+  std::mt19937 random(1);
+  for (const WeightFormat& format : weight_formats()) {
+    for (const int tokens : {1, 2, 3, 4, 5, 6, 9, 23, 170}) {
+      const int rows = 17 + random() % 30, longest = tokens > 100 ? 300 : 2400;
+      const int columns = format.block_values * (1 + random() % (longest / format.block_values));
+      SCOPED_TRACE(::testing::Message() << format.name << " " << tokens << "x" << rows << "x" << columns);
+      check({g.matmul(input(tokens, columns), weights.linear(format, rows, columns))}, tokens, tolerance_for(format));
+    }
+  }
+}
+
+// Integer sums are largest where every code and every activation is at an end of its range.
+TEST_P(BackendTest, ExtremeCodesDoNotOverflow) {
+  for (const WeightFormat& format : weight_formats().subspan(weight_format("Q8_0").index)) {
+    for (const int code : {0x00, 0x77, 0x7F, 0x80, 0xFF}) {
+      SCOPED_TRACE(::testing::Message() << format.name << " " << code);
+      std::vector<std::byte> bytes(format.bytes(256), static_cast<std::byte>(code));
+      for (size_t at = 0; at < bytes.size(); at += format.block_bytes) {
+        const uint16_t ones[] = {0x3C00, 0x3C00};
+        if (format.name == "MXFP4") {
+          bytes[at] = std::byte{127};
+        } else {
+          const size_t scale = format.name == "Q6_K" ? offsetof(blocks::Q6_K, scale) : 0;
+          std::memcpy(&bytes[at + scale], ones, format.name == "Q4_K" ? 4 : 2);
+        }
+      }
+      std::vector<float> x(9 * 256, 1);
+      std::fill_n(x.begin(), 4 * 256, -1);
+      check({g.matmul(g.embed(weights.of_floats(x, 9)), {weights.of_bytes(format, bytes, 1)})}, 9, 1e-5);
+    }
+  }
+}
+
+TEST_P(BackendTest, HugeAndTinyAndZeroActivations) {
+  for (const WeightFormat& format : weight_formats()) {
+    for (const float deviation : {1e6F, 1e-12F, 0.0F}) {
+      SCOPED_TRACE(::testing::Message() << format.name << " " << deviation);
+      const ValueId x = g.scale(input(9, 512), deviation);
+      check({g.matmul(x, {weights.matrix(format, 32, 512)})}, 9, tolerance_for(format));
+    }
+  }
+}
+
+TEST_P(BackendTest, ANaNReachesItsOwnTokenAndNoOther) {
+  for (const WeightFormat& format : weight_formats()) {
+    std::vector<float> x = weights.normal(9 * 256);
+    x[256 + 77] = NAN;
+    const ValueId y = g.matmul(g.embed(weights.of_floats(x, 9)), weights.linear(format, 4, 256));
+    const auto backend = GetParam().make(1);
+    const std::vector<float> out = run(make_plan(std::exchange(g, {}).finish({y}), *backend), *backend, 9)[0];
+    for (size_t i = 0; i < out.size(); ++i) EXPECT_EQ(std::isnan(out[i]), i / 4 == 1) << format.name << " " << i;
+  }
+}
+
+TEST_P(BackendTest, FusedRoutingGivesTheNormedRowsAndIdsAndWeights) {
+  using Score = Routing::Score;
+  const Routing::Normalization guard{.epsilon = 1e-20F};
+  const std::vector<Routing> routers = {
+      {.experts = 1, .top_k = 1},
+      {.experts = 8, .top_k = 2, .normalize = guard},
+      {.experts = 32, .top_k = 4, .score = Score::softmax_after_top_k, .logit_bias = weights.normal(32)},
+      {.experts = 160, .top_k = 6, .groups = {8, 3, Routing::GroupScore::best}, .scale = 16},
+      {.experts = 256,
+       .top_k = 8,
+       .score = Score::sigmoid,
+       .choice_bias = weights.normal(256, 0.1F),
+       .groups = {8, 4},
+       .normalize = guard,
+       .scale = 2.5},
+      {.experts = 23, .top_k = 23},
+      {.experts = 512, .top_k = 10}};
+  for (const Routing& routing : routers) {
+    SCOPED_TRACE(routing.experts);
+    const ValueId normed = norm(input(11, 70), 70);
+    const Routes routes =
+        g.route(g.matmul(normed, {weights.matrix(weight_format("F32"), routing.experts, 70)}), routing);
+    EXPECT_THAT(check({normed, routes.ids, routes.weights}, 11, 1e-5), ElementsAre("embed", "norm+router+route"));
+  }
+}
+
+TEST_P(BackendTest, DenseGatedBlock) {
+  for (const Activation activation : {Activation{}, {.sharpness = 1.702F, .limit = 0.7F, .up_offset = 1}}) {
+    const WeightFormat& format = weight_format("BF16");
+    const ValueId x = input(19, 45, 3);
+    const ValueId gate = g.matmul(x, weights.linear(format, 77, 45)), up = g.matmul(x, weights.linear(format, 77, 45));
+    const ValueId hidden = g.glu(gate, up, activation);
+    const ValueId sum = g.add(g.scale(g.matmul(hidden, weights.linear(format, 45, 77)), 3), x);
+    EXPECT_THAT(check({hidden, sum}, 19, 1e-5), ElementsAre("embed", "gate+up+glu", "project+add"));
+  }
+}
+
+TEST_P(BackendTest, ExpertBlockWithMixedFormatsAndASharedExpert) {
+  const std::span<const WeightFormat> formats = weight_formats();
+  for (size_t f = 0; f < formats.size(); ++f) {
+    const int experts = f == 0 ? 1 : 2 + f, top_k = f % 3 == 0 ? experts : 1 + f % 2, tokens = f == 1 ? 200 : 21;
+    const WeightFormat &format = formats[f], &other = formats[f < 3 ? (f + 1) % 3 : formats.size() + 2 - f];
+    SCOPED_TRACE(format.name);
+    const int width = f < 3 ? 40 : 256, outputs = f == 1 ? 300 : 50;
+    const ValueId x = input(tokens, width);
+    const auto [ids, gates] = g.route(input(tokens, experts), {.experts = experts, .top_k = top_k});
+    const ValueId gate = g.expert_matmul(x, ids, weights.linear(format, width, width, experts));
+    const ValueId up = g.expert_matmul(x, ids, weights.linear(other, width, width, experts));
+    const ValueId results = g.expert_matmul(g.glu(gate, up, {}), ids, weights.linear(format, outputs, width, experts));
+    const ValueId routed = g.weighted_sum(results, gates), shared = input(tokens, outputs, 0.01F);
+    const ValueId sum = g.add(input(tokens, outputs, 0.01F), g.scale(g.add(shared, routed), 0.5F));
+    std::vector<std::string_view> names = check({sum}, tokens, 2 * tolerance_for(format));
+    std::erase(names, "embed");
+    EXPECT_THAT(names, ElementsAre("route", "gate+up+glu", "project+add"));
+  }
+}
+
+}  // namespace
+}  // namespace conclave::testing

@@ -1,0 +1,78 @@
+#include "tests/support/random_weights.h"
+
+#include <cstring>
+
+#include "engine/core/blocks.h"
+
+namespace conclave::testing {
+namespace {
+
+// Rounds toward zero, and takes no value beyond a half's range.
+Half to_half(float value) {
+  const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
+  return {static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF))};
+}
+
+// Takes a block of random bytes, and gives its values about this magnitude.
+template <class Block>
+void set_magnitude(std::byte* bytes, float magnitude) {
+  Block block;
+  std::memcpy(&block, bytes, sizeof(block));
+  if constexpr (std::is_same_v<Block, blocks::F32>) {
+    block.value = magnitude;
+  } else if constexpr (std::is_same_v<Block, blocks::F16>) {
+    block.value = to_half(magnitude);
+  } else if constexpr (std::is_same_v<Block, blocks::BF16>) {
+    block.bits = std::bit_cast<uint32_t>(magnitude) >> 16;
+  } else if constexpr (std::is_same_v<Block, blocks::MXFP4>) {
+    block.exponent = 126 + std::ilogb(std::max(std::abs(magnitude), 1e-6F));
+  } else if constexpr (std::is_same_v<Block, blocks::Q4_K>) {
+    block.scale = to_half(std::abs(magnitude) / 220);
+    block.minimum = to_half(std::abs(magnitude) / 220 * 7.5F);
+  } else {
+    constexpr float kTypicalCode = std::is_same_v<Block, blocks::Q6_K> ? 1400 : sizeof(Block) > 32 ? 74 : 7;
+    block.scale = to_half(magnitude / kTypicalCode);
+  }
+  std::memcpy(bytes, &block, sizeof(block));
+}
+
+template <class... Block>
+auto setters(const std::tuple<Block...>*) {
+  return std::array{set_magnitude<Block>...};
+}
+
+}  // namespace
+
+std::vector<float> RandomWeights::normal(int64_t count, float deviation, float mean) {
+  std::normal_distribution<float> distribution(mean, deviation);
+  std::vector<float> values(count);
+  for (float& value : values) value = distribution(random_);
+  return values;
+}
+
+Tensor RandomWeights::of_bytes(const WeightFormat& format, std::vector<std::byte> bytes, int64_t rows,
+                               int64_t experts) {
+  const int64_t columns = bytes.size() / format.block_bytes * format.block_values / rows / experts;
+  return Tensor::contiguous("test", format, experts, rows, columns, storage_.emplace_back(std::move(bytes)).data());
+}
+
+Tensor RandomWeights::of_floats(const std::vector<float>& values, int64_t rows, int64_t experts) {
+  const auto bytes = std::as_bytes(std::span(values));
+  return of_bytes(weight_format("F32"), {bytes.begin(), bytes.end()}, rows, experts);
+}
+
+Tensor RandomWeights::matrix(const WeightFormat& format, int64_t rows, int64_t columns, int64_t experts) {
+  std::vector<std::byte> bytes(format.bytes(experts * rows * columns));
+  for (std::byte& byte : bytes) byte = static_cast<std::byte>(random_());
+  const auto set = setters(static_cast<const blocks::All*>(nullptr))[format.index];
+  std::normal_distribution<float> magnitude(0, 1 / std::sqrt(static_cast<float>(columns)));
+  for (size_t at = 0; at < bytes.size(); at += format.block_bytes) set(&bytes[at], magnitude(random_));
+  return of_bytes(format, std::move(bytes), rows, experts);
+}
+
+Linear RandomWeights::linear(const WeightFormat& format, int64_t rows, int64_t columns, int64_t experts) {
+  Tensor weight = matrix(format, rows, columns, experts);
+  return {std::move(weight), normal(experts * rows, 0.1F)};
+}
+
+}  // namespace conclave::testing
