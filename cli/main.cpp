@@ -38,11 +38,6 @@ CLI::Option* add_list(CLI::App& command, const std::string& names, std::vector<T
   return command.add_option(names, values, help)->delimiter(',')->allow_extra_args(false)->take_all();
 }
 
-CLI::Option* add_count(CLI::App& command, const std::string& names, const std::function<void(const int64_t&)>& store,
-                       const std::string& help) {
-  return command.add_option_function<int64_t>(names, store, help);
-}
-
 // The settings live as long as the command, which runs on them once all flags are read.
 template <class Settings>
 Settings& bind_settings(CLI::App& command, void (*run)(const Settings&)) {
@@ -52,8 +47,7 @@ Settings& bind_settings(CLI::App& command, void (*run)(const Settings&)) {
 }
 
 void add_model_flags(CLI::App& command, ModelSource& model) {
-  auto* flag = command.add_option("-m,--model", model.path, "A GGUF file or a Hugging Face folder")->type_name("PATH");
-  command.add_option("MODEL", model.path, "The same as -m")->type_name("PATH")->excludes(flag);
+  command.add_option("-m,--model,MODEL", model.path, "A GGUF file or a Hugging Face folder")->type_name("PATH");
   command.add_option("--hf-repo", model.repository, "A Hugging Face model, downloaded once")
       ->type_name("OWNER/REPO[:QUANT]");
 }
@@ -82,10 +76,11 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
       engine.step_tokens = step_tokens_for((*sizes)[0], (*sizes)[1]);
     };
   };
-  add_count(command, "-b,--batch-size", store(0), "The most tokens in one step")
+  command.add_option_function<int64_t>("-b,--batch-size", store(0), "The most tokens in one step")
       ->default_str(std::to_string(engine.step_tokens))
       ->check(within(1, kMaxStepTokens));
-  add_count(command, "--ubatch-size", store(1), "The same; the smaller counts")->check(within(1, kMaxStepTokens));
+  command.add_option_function<int64_t>("--ubatch-size", store(1), "The same; the smaller counts")
+      ->check(within(1, kMaxStepTokens));
   add_device_flags(command, engine);
 }
 
@@ -105,11 +100,13 @@ void add_sampling_flags(CLI::App& command, Request& request, const std::string& 
   const auto store_seed = [&sampling](int64_t seed) {
     if (seed != -1) sampling.seed = seed;
   };
-  add_count(command, "-s,--seed", store_seed, "Default: -1, a random one")->group(group);
+  command.add_option_function<int64_t>("-s,--seed", store_seed, "Default: -1, a random one")->group(group);
   const auto store_limit = [&request](int64_t count) {
     if (count >= 0) request.max_tokens = count;
   };
-  add_count(command, "-n,--predict,--n-predict", store_limit, "The most tokens in a reply; default: -1, no limit")
+  command
+      .add_option_function<int64_t>("-n,--predict,--n-predict", store_limit,
+                                    "The most tokens in a reply; default: -1, no limit")
       ->check(within(-2, INT32_MAX))
       ->group(group);
   command.add_flag("--ignore-eos", request.ignore_eos, "Go on past the model's end of reply")->group(group);
@@ -127,7 +124,7 @@ void add_serve(CLI::App& app) {
   const auto store_parallel = [&settings](int64_t count) {
     if (count > 0) settings.engine.parallel = count;
   };
-  add_count(command, "--parallel", store_parallel, "The most requests that run together; more wait")
+  command.add_option_function<int64_t>("--parallel", store_parallel, "The most requests that run together; more wait")
       ->default_str(std::to_string(settings.engine.parallel))
       ->check(within(-1, 4096));
   server::Access& access = settings.access;
@@ -180,7 +177,9 @@ Examples:
   command.add_option("-r,--repetitions", settings.repetitions, "Timed runs of each test")
       ->capture_default_str()
       ->check(within(1, 1'000'000));
-  command.add_option("-o,--output", settings.output)->capture_default_str()->check(CLI::IsMember({"md", "json"}));
+  command.add_option("-o,--output", settings.output, "A table, or JSON")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"md", "json"}));
   command.add_flag_callback(
       "--no-warmup", [&settings] { settings.warm_up = false; }, "Skip the untimed run before each test");
   add_device_flags(command, settings.engine);

@@ -71,6 +71,8 @@ void Exchange::stream(const std::function<bool(const std::string&)>& send) {
     }
   } catch (const ApiError& error) {
     send(writer_->failure(error));
+  } catch (const std::exception& error) {
+    send(writer_->failure({500, error.what()}));
   }
 }
 

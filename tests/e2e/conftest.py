@@ -1,0 +1,18 @@
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import MIXTRAL, serving  # noqa: E402
+from made_models import RECITE, thinking_model  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def server():
+    with serving("-m", MIXTRAL, "--alias", "tiny", "-c", 256) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def thinker(tmp_path_factory):
+    with serving("-m", thinking_model(tmp_path_factory.mktemp("thinker")), *RECITE) as running:
+        yield running

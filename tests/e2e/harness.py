@@ -1,0 +1,173 @@
+"""Runs the conclave binary as a user would. TEST_BINARY names another build of it."""
+
+import http.client
+import json
+import os
+import re
+import socket
+import subprocess
+import tempfile
+import time
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import openai
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = os.environ.get("TEST_BINARY", str(ROOT / "build" / "conclave"))
+MODELS = ROOT / "tests" / "fixtures" / "models"
+MIXTRAL = MODELS / "mixtral" / "model.gguf"
+PATIENCE = 120  # Seconds. It only keeps a broken test from hanging.
+# With these, a reply ends only when it is cancelled.
+ENDLESS = ("-c", 1_000_000, "--ignore-eos")
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def environment(**changes):
+    """No test reaches a real hub, or sees the user's token."""
+    inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
+    return inherited | {"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent", "no_proxy": "*"} | changes
+
+
+def command(*arguments):
+    return [BINARY, *map(str, arguments)]
+
+
+def run(*arguments, stdin=b"", env=None):
+    result = subprocess.run(
+        command(*arguments), input=stdin, capture_output=True, timeout=PATIENCE, env=env or environment()
+    )
+    result.stdout, result.stderr = result.stdout.decode(), result.stderr.decode()
+    return result
+
+
+def output_of(*arguments, **options):
+    result = run(*arguments, **options)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def error_of(*arguments, **options):
+    """The one line with which the command fails."""
+    result = run(*arguments, **options)
+    assert (result.returncode, result.stdout) == (1, ""), result.stderr
+    assert re.fullmatch(r"conclave: [^\n]+\n", result.stderr), result.stderr
+    return result.stderr
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return result
+
+
+@dataclass
+class Reply:
+    status: int
+    headers: http.client.HTTPMessage
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+    def error(self, status=400):
+        assert self.status == status, self.text
+        assert self.headers["Content-Type"] == "application/json"
+        error = self.json["error"]
+        assert set(error) == {"message", "type", "param", "code"}
+        return error
+
+    def chunks(self):
+        assert self.headers["Content-Type"] == "text/event-stream", self.text
+        *events, done, rest = self.text.split("\n\n")
+        assert (done, rest) == ("data: [DONE]", "")
+        return [json.loads(event.removeprefix("data: ")) for event in events if not event.startswith(":")]
+
+
+@dataclass
+class Server:
+    process: subprocess.Popen
+    log_file: Path
+    port: int = 0
+
+    @property
+    def log(self):
+        return self.log_file.read_text()
+
+    def client(self, key="none"):
+        direct = openai.DefaultHttpxClient(trust_env=False)
+        url = f"http://127.0.0.1:{self.port}/v1"
+        return openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=PATIENCE, http_client=direct)
+
+    def send(self, method, path, body=None, headers=None):
+        """Gives the connection, with the reply unread."""
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=PATIENCE)
+        connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers or {})
+        return connection
+
+    def request(self, method, path, body=None, headers=None):
+        return read_reply(self.send(method, path, body, headers))
+
+    def post(self, path, **body):
+        return self.request("POST", path, body)
+
+    def complete(self, prompt="The river", **fields):
+        return self.post("/v1/completions", **{"prompt": prompt, "max_tokens": 8, "temperature": 0} | fields)
+
+    def chat(self, messages=HELLO, **fields):
+        return self.post("/v1/chat/completions", **{"messages": messages, "max_tokens": 8, "temperature": 0} | fields)
+
+    def text(self, prompt="The river", **fields):
+        return self.complete(prompt, **fields).json["choices"][0]["text"]
+
+    def tokens(self, prompt="The river", **fields):
+        reply = self.complete(prompt, logprobs=0, return_tokens_as_token_ids=True, **fields)
+        return [int(token.removeprefix("token_id:")) for token in reply.json["choices"][0]["logprobs"]["tokens"]]
+
+
+def read_reply(connection):
+    try:
+        response = connection.getresponse()
+        return Reply(response.status, response.headers, response.read().decode())
+    finally:
+        connection.close()
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextmanager
+def launched(*arguments, env=None):
+    """Starts a server. It must exit cleanly on SIGTERM, so a crash or a sanitizer's report fails the test."""
+    with tempfile.NamedTemporaryFile() as log:
+        process = subprocess.Popen(
+            command("serve", "-t", 1, *arguments), stdin=subprocess.DEVNULL, stderr=log, env=env or environment()
+        )
+        server = Server(process, Path(log.name))
+        try:
+            yield server
+            process.terminate()
+            assert process.wait(PATIENCE) == 0, server.log
+        finally:
+            process.kill()
+            process.wait()
+
+
+@contextmanager
+def serving(*arguments, env=None):
+    """Gives a server whose model is loaded."""
+    with launched("--port", 0, *arguments, env=env) as server:
+
+        def listening():
+            assert server.process.poll() is None, server.log
+            return re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", server.log)
+
+        server.port = int(wait_until(listening)[1])
+        yield server

@@ -1,0 +1,193 @@
+"""bench, inspect and pull, the flags, and files that are not models."""
+
+import json
+import random
+import re
+import shutil
+import statistics
+
+import gguf
+import numpy as np
+import pytest
+from harness import MIXTRAL, MODELS, environment, error_of, output_of, run, serving
+from made_models import copy_model, edit_json
+
+QUICK = ("-p", 4, "-n", 0, "-r", 1, "-t", 1)
+
+
+def test_bench_prints_llama_benchs_table():
+    lines = output_of("bench", "-m", MIXTRAL, "-p", "8,16", "-n", 4, "-d", 0, "-d", 600, "-r", 2, "-t", 1).splitlines()
+    header, _, *rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
+    assert header == ["model", "size", "params", "backend", "threads", "test", "t/s"]
+    assert [row[5] for row in rows] == ["pp8", "pp16", "tg4", "pp8 @ d600", "pp16 @ d600", "tg4 @ d600"]
+    assert all(re.fullmatch(r"[1-9]\d*\.\d\d ± \d+\.\d\d", row[6]) for row in rows)
+    assert len(set(map(len, lines))) == 1
+
+
+def test_bench_json_has_every_combination():
+    models = [str(MIXTRAL), str(MODELS / "gpt_oss" / "hf")]
+    flags = ("-p", 0, "-n", 1, "-t", "1,2", "-b", 32, "-ub", "8,64", "-r", 3, "-o", "json", "--no-fuse")
+    results = json.loads(output_of("bench", "-m", ",".join(models), *flags))
+    variants = [(result["model_filename"], result["n_ubatch"], result["n_threads"]) for result in results]
+    assert variants == [(model, step, threads) for model in models for step in (8, 32) for threads in (1, 2)]
+    for result in results:
+        assert (result["n_prompt"], result["n_gen"], result["n_depth"], result["fused"]) == (0, 1, 0, False)
+        assert result["samples_ts"] == pytest.approx([1e9 / time for time in result["samples_ns"]], rel=1e-3)
+        assert result["avg_ts"] == pytest.approx(statistics.mean(result["samples_ts"]))
+        assert result["stddev_ts"] == pytest.approx(statistics.stdev(result["samples_ts"]))
+
+
+def test_inspect_lists_what_the_gguf_package_finds():
+    path = MODELS / "gpt_oss" / "model.gguf"
+    text = output_of("inspect", path)
+    tensors = gguf.GGUFReader(path).tensors
+    for tensor in tensors:
+        shape = [int(size) for size in reversed(tensor.shape)]
+        assert re.search(rf"{tensor.name} +{tensor.tensor_type.name} +{re.escape(str(shape))}\n", text)
+    assert re.search(rf"parameters +{sum(tensor.n_elements for tensor in tensors)}\n", text)
+    assert re.search(r"tokenizer.ggml.tokens +\[.{,40} in all\]\n", text)
+    assert re.search(r"supported +yes\n", text)
+
+
+def test_inspect_shows_a_gguf_that_cannot_be_run(tmp_path):
+    writer = gguf.GGUFWriter(tmp_path / "odd.gguf", "odd")
+    writer.add_name("\x1b[2Jname")
+    writer.add_tensor("strange", np.zeros((2, 66), np.uint8), raw_dtype=gguf.GGMLQuantizationType.TQ2_0)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    text = output_of("inspect", "-m", tmp_path / "odd.gguf")
+    assert re.search(r"supported +no: .*TQ2_0", text)
+    assert re.search(r"strange +type 35 +\[2, 256\]", text)
+    assert re.search(r"general.name +\[2Jname", text)
+
+
+def test_an_unknown_architecture_can_be_inspected_but_not_run(tmp_path):
+    model = copy_model(tmp_path)
+    edit_json(model / "config.json", architectures=["OddForCausalLM"])
+    text = output_of("inspect", model)
+    assert re.search(r"supported +no: .*OddForCausalLM", text)
+    assert "model.embed_tokens.weight" in text
+    assert "OddForCausalLM" in error_of("bench", model)
+
+
+def test_plan_shows_routing_as_one_op_unless_fusion_is_off():
+    fused, plain = (output_of("inspect", MIXTRAL, "--plan", *flags) for flags in ([], ["--no-fuse"]))
+    assert ("route" in fused, "top_k" in fused) == (True, False)
+    assert ("route" in plain, "top_k" in plain) == (False, True)
+
+
+def test_plan_says_why_a_fusion_was_declined():
+    assert "runs only plain ops" in output_of("inspect", MIXTRAL, "--plan", "--device", "reference")
+
+
+@pytest.mark.parametrize("name", ["serve", "chat", "bench", "inspect"])
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (None, "No such file"),
+        (b"", "empty"),
+        (MIXTRAL.read_bytes()[:1000], "truncated"),
+        (MIXTRAL.read_bytes()[:-1000], "truncated"),
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n", "LFS pointer"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(100), "not a GGUF"),
+    ],
+    ids=["missing", "empty", "cut header", "cut weights", "pointer", "picture"],
+)
+def test_a_bad_file_is_named_with_its_fault(tmp_path, name, content, cause):
+    path = tmp_path / "bad.gguf"
+    if content is not None:
+        path.write_bytes(content)
+    error = error_of(name, "-m", path, *(["--port", 0] if name == "serve" else []))
+    assert "bad.gguf" in error
+    assert cause in error.replace(str(path), "")
+
+
+@pytest.mark.parametrize("file", ["config.json", "model.safetensors", "tokenizer.json"])
+@pytest.mark.parametrize("kept", [None, 0, 0.5], ids=["missing", "empty", "cut"])
+def test_a_bad_file_in_a_folder_is_named(tmp_path, file, kept):
+    path = copy_model(tmp_path) / file
+    content = path.read_bytes()
+    path.unlink()
+    if kept is not None:
+        path.write_bytes(content[: int(kept * len(content))])
+    assert file in error_of("bench", path.parent, *QUICK)
+
+
+def test_no_damage_to_a_header_crashes(tmp_path):
+    draw, original = random.Random(0), MIXTRAL.read_bytes()
+    header_size = gguf.GGUFReader(MIXTRAL).data_offset
+    statuses = set()
+    for _ in range(60):
+        damaged = bytearray(original)
+        damaged[draw.randrange(header_size)] = draw.randrange(256)
+        (tmp_path / "damaged.gguf").write_bytes(damaged)
+        for arguments in (["inspect"], ["bench", *QUICK]):
+            result = run(*arguments, "-m", tmp_path / "damaged.gguf")
+            assert result.returncode == 0 or re.fullmatch(r"conclave: [^\n]+\n", result.stderr), result.stderr
+            statuses.add(result.returncode)
+    assert statuses == {0, 1}
+
+
+def test_a_cached_repository_is_pulled_and_served_offline(tmp_path):
+    repository = tmp_path / "hub" / "models--owner--tiny"
+    snapshot = repository / "snapshots" / ("a" * 40)
+    snapshot.mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs" / "main").write_text(snapshot.name)
+    path = shutil.copy(MIXTRAL, snapshot / "tiny-BF16.gguf")
+    env = environment(HF_HOME=str(tmp_path))
+    assert (
+        output_of("pull", "owner/tiny:BF16", env=env) == output_of("pull", "-hf", "owner/tiny", env=env) == f"{path}\n"
+    )
+    assert "owner/other" in error_of("pull", "owner/other", env=env)
+    with serving("-hf", "owner/tiny", env=env) as server:
+        assert server.complete().json["model"] == "owner/tiny"
+
+
+@pytest.mark.parametrize("attention", [["-fa"], ["-fa", "on"], ["--flash-attn", "auto"], ["--flash-attn=off"]])
+def test_a_llama_server_launch_line_works(attention):
+    flags = ("-c", 64, "-c", 128, "-ngl", 99, "-np", 4, "-b", 2048, "-ub", 512, "-dev", "none", "--jinja", "-n", -1)
+    with serving(*attention, "-m", MIXTRAL, *flags, "-a", "name", "--host", "127.0.0.1", "-s", -1) as server:
+        assert [(model.id, model.max_model_len) for model in server.client().models.list()] == [("name", 128)]
+        assert "a step computes up to 512" in server.log
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["sevre"], "sevre"),
+        (["chat"], "give a model"),
+        (["bench"], "give a model"),
+        (["pull"], "required"),
+        (["pull", "no-owner"], "OWNER/REPO"),
+        (["chat", "-m", MIXTRAL, "-hf", "a/b"], "not both"),
+        (["chat", "-m", MIXTRAL, "--tmep", 1], "--tmep"),
+        (["chat", "-m", MIXTRAL, "-ctk", "q8_0"], "-ctk"),
+        (["chat", "-m", MIXTRAL, "-c", "many"], "--ctx-size"),
+        (["chat", "-m", MIXTRAL, "-c"], "--ctx-size"),
+        (["chat", "-m", MIXTRAL, "-ub", 0], "--ubatch-size"),
+        (["chat", "-m", MIXTRAL, "--top-p", 2], "top_p"),
+        (["chat", "-m", MIXTRAL, "--device", "abacus"], "abacus"),
+        (["serve", "-m", MIXTRAL, "--port", 70000], "--port"),
+        (["serve", "-m", MIXTRAL, "--port", 0, "--api-key", ""], "--api-key"),
+        (["serve", "-m", MIXTRAL, "--port", 0, "--api-key", ","], "--api-key"),
+        (["bench", "-m", MIXTRAL, "-p", "8,-1"], "--n-prompt"),
+        (["bench", "-m", MIXTRAL, "-p", ","], "--n-prompt"),
+        (["bench", "-m", MIXTRAL, "-b", ","], "--batch-size"),
+        (["bench", "-m", MIXTRAL, "-p", 0, "-n", 0], "nothing to time"),
+        (["bench", "-m", MIXTRAL, "-o", "xml"], "--output"),
+    ],
+)
+def test_a_bad_command_line_is_explained(arguments, cause):
+    assert cause in error_of(*arguments)
+
+
+def test_version_and_help():
+    assert re.fullmatch(r"conclave \d+\.\d+\.\d+\n", output_of("--version"))
+    assert output_of() == output_of("--help")
+    for name in ("serve", "chat", "bench", "inspect", "pull"):
+        text = output_of(name, "--help")
+        assert "-hf," in text
+        assert f"\n  conclave {name} " in text
