@@ -11,16 +11,19 @@ namespace {
 
 using nlohmann::json;
 
+bool is_count(double number) { return std::trunc(number) == number && std::abs(number) <= 0x1p53; }
+
 // The value of a key that is present and not null.
 template <class T>
 std::optional<T> find(const json& object, const char* key) {
   const auto entry = object.find(key);
   if (entry == object.end() || entry->is_null()) return std::nullopt;
   try {
-    return entry->get<T>();
+    if (!std::is_same_v<T, int64_t> || is_count(entry->get<double>())) return entry->get<T>();
   } catch (const json::exception&) {
-    fail("{} cannot be {:.60}", key, entry->dump());
+    // Reported below.
   }
+  fail("{} cannot be {:.60}", key, entry->dump());
 }
 
 template <class T>
@@ -29,11 +32,13 @@ void read(const json& object, const char* key, T& value) {
 }
 
 RopeConfig read_rope(const json& file, int64_t head_size) {
-  // Since transformers 5, all of it is in rope_parameters.
+  // Since transformers 5, all of it is in rope_parameters. A rope_scaling beside that is the user's, and wins.
+  const json parameters = find<json::object_t>(file, "rope_parameters").value_or(json::object_t{});
   json keys = find<json::object_t>(file, "rope_scaling").value_or(json::object_t{});
-  keys.update(find<json::object_t>(file, "rope_parameters").value_or(json::object_t{}));
+  if (keys.empty()) keys = parameters;
   for (const char* key : {"rope_theta", "partial_rotary_factor"}) {
     if (file.contains(key)) keys.emplace(key, file[key]);
+    if (parameters.contains(key)) keys.emplace(key, parameters[key]);
   }
 
   RopeConfig rope;
@@ -46,8 +51,11 @@ RopeConfig read_rope(const json& file, int64_t head_size) {
   if (!kTypes.contains(type)) fail("RoPE scaling \"{}\" is not supported", type);
   rope.scaling = kTypes.at(type);
   read(keys, "rope_theta", rope.theta);
-  read(keys, "factor", rope.factor);
   read(keys, "original_max_position_embeddings", rope.original_context);
+  if (rope.scaling == RopeConfig::Scaling::yarn && rope.original_context > 0) {
+    rope.factor = find<double>(file, "max_position_embeddings").value_or(0) / rope.original_context;
+  }
+  read(keys, "factor", rope.factor);
   read(keys, "beta_fast", rope.beta_fast);
   read(keys, "beta_slow", rope.beta_slow);
   read(keys, "low_freq_factor", rope.low_frequency_factor);
