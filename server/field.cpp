@@ -4,50 +4,15 @@
 #include <nlohmann/json.hpp>
 
 #include "server/api_error.h"
-#include "server/limits.h"
 
 namespace conclave::server {
-namespace {
-
-// Runs before the parser, whose work on such a body would be the harm. The syntax is left to the parser.
-void check_limits(std::string_view body) {
-  std::vector<size_t> keys;  // For each open list or object.
-  bool in_string = false;
-  for (size_t i = 0; i < body.size(); ++i) {
-    const char c = body[i];
-    if (c == '"') {
-      in_string = !in_string;
-    } else if (in_string) {
-      if (c == '\\') ++i;
-    } else if (c == '[' || c == '{') {
-      if (keys.size() == kMaxJsonDepth) fail("the body is nested more than {} deep", kMaxJsonDepth);
-      keys.push_back(0);
-    } else if (keys.empty()) {
-      continue;
-    } else if (c == ']' || c == '}') {
-      keys.pop_back();
-    } else if (c == ':' && ++keys.back() > kMaxObjectKeys) {
-      fail("an object in the body has more than {} keys", kMaxObjectKeys);
-    }
-  }
-}
-
-}  // namespace
 
 Field::Field(const std::shared_ptr<const Json>& owner, const Json* value, std::string name)
     : value_(owner, value && !value->is_null() ? value : nullptr), name_(std::move(name)) {}
 
 Field Field::parse(std::string_view body) {
-  if (body.empty()) fail("the body is empty, but must be a JSON object");
-  check_limits(body);
-  try {
-    const auto root = std::make_shared<const Json>(Json::parse(body));
-    if (!root->is_object()) fail("the body must be a JSON object, not {}", root->type_name());
-    return {root, root.get(), ""};
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();  // It starts with a tag in brackets.
-    fail("the body is not valid JSON: {}", message.substr(message.find(']') + 2, 200));
-  }
+  const auto root = std::make_shared<const Json>(parse_body(body));
+  return {root, root.get(), ""};
 }
 
 const Json& Field::json() const {

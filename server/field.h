@@ -2,16 +2,14 @@
 
 #include <cstdint>
 #include <memory>
-#include <nlohmann/json_fwd.hpp>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "engine/core/token.h"
+#include "server/json_body.h"
 
 namespace conclave::server {
-
-using Json = nlohmann::ordered_json;
 
 // A place in a request's body. It knows its name ("messages[2].content"), so that every refusal can give it.
 // Null counts as absent. A getter throws an ApiError if the value is absent or of another type.

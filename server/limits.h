@@ -7,7 +7,8 @@ namespace conclave::server {
 
 inline constexpr size_t kMaxBodyBytes = 32 << 20;
 inline constexpr size_t kMaxJsonDepth = 64;
-inline constexpr size_t kMaxObjectKeys = 4096;  // Objects keep their order, so each new key costs a scan of the others.
+inline constexpr size_t kMaxJsonValues = 2'000'000;
+inline constexpr size_t kMaxObjectKeys = 4096;  // Objects keep their order, so each look-up is a scan.
 inline constexpr size_t kMaxStops = 64;
 inline constexpr size_t kMaxStopBytes = 1024;
 inline constexpr int kMaxTopLogprobs = 100;

@@ -91,6 +91,7 @@ def test_nulls_and_values_that_ask_for_nothing_are_accepted(server):
         (b'{"top_p": 1e999}', "overflow"),
         (b"[1]", "must be a JSON object"),
         (b"[" * 1_000_000, "nested more than 64"),
+        (b"[" + b"0," * 2_000_001, "more than 2000000 JSON values"),
         (json.dumps(dict.fromkeys(range(5000))).encode(), "more than 4096 keys"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -99,8 +100,9 @@ def test_a_bad_body_is_explained(server, body, cause):
     assert cause in server.request("POST", "/v1/completions", body).error()["message"]
 
 
-def test_brackets_in_strings_are_not_nesting(server):
-    assert server.post("/tokenize", content='\\"' + "[{:" * 5000).status == 200
+def test_of_a_repeated_key_the_last_counts(server):
+    body = b'{"content": 1, "other": {"content": 2}, "content": "!"}'
+    assert server.request("POST", "/tokenize", body).json == {"tokens": [0]}
 
 
 @pytest.mark.parametrize("kind", ["application/x-www-form-urlencoded", "multipart/form-data", "text/plain"])

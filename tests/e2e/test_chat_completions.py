@@ -93,6 +93,7 @@ def test_variables_and_earlier_reasoning_reach_the_template(tmp_path):
     template = "{{ reasoning_effort }},{{ enable_thinking }},{{ mood }},{{ messages[0].reasoning_content }}"
     with serving("-m", with_template(tmp_path, template)) as server:
         assert_renders(server, HELLO, "high,,calm,", reasoning_effort="high", chat_template_kwargs={"mood": "calm"})
+        assert_renders(server, HELLO, ",,{'z': [1], 'a': None},", chat_template_kwargs={"mood": {"z": [1], "a": None}})
         assert_renders(server, HELLO, "none,False,,", reasoning_effort="none")
         assert_renders(server, [{"role": "assistant", "reasoning": "hm"}], ",,,hm")
 
