@@ -57,7 +57,8 @@ RC_GTEST_PROP(Tensor, AnyChainOfViewsReadsTheRightValues, (bool narrow)) {
   std::vector<float> wanted(view.elements());
   for (int i = 0; i < view.elements(); ++i) {
     const int row = i / view.columns;
-    wanted[i] = row / view.rows * rows * columns + place(row % view.rows, i % view.columns);
+    const int expert = row / view.rows;
+    wanted[i] = expert * rows * columns + place(row % view.rows, i % view.columns);
   }
   RC_ASSERT(view.decode() == wanted);
 }

@@ -49,7 +49,7 @@ class ModelCopy : public TempDir {
   explicit ModelCopy(const std::string& family);
 
   // Takes a JSON merge patch, in which null removes a key.
-  void patch(std::string_view file, std::string_view json) const;
+  void patch(std::string_view file, std::string_view text) const;
   StoredTensors tensors() const;
   void set_tensors(const StoredTensors& tensors) const { write("model.safetensors", safetensors(tensors)); }
 };
