@@ -5,6 +5,7 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/graph/executable.h"
+#include "engine/kernels/cpu/cpu_backend.h"
 #include "engine/kernels/reference/reference_backend.h"
 #include "engine/models/model.h"
 #include "tests/support/model_files.h"
@@ -19,14 +20,16 @@ using testing::StoredTensors;
 struct Device {
   std::string name;
   std::function<std::unique_ptr<Backend>()> make;
-  float tolerance;  // For one logit. Their standard deviation is about 2.
+  float tolerance;            // For one logit. Their standard deviation is about 2.
+  float quantised_tolerance;  // Where activations may be rounded to 8 bits.
 };
 
 void PrintTo(const Device& device, std::ostream* out) { *out << device.name; }
 
 // Every test of this file runs on each.
 const Device kDevices[] = {
-    {"reference", [] { return std::make_unique<ReferenceBackend>(); }, 1e-4F},
+    {"reference", [] { return std::make_unique<ReferenceBackend>(); }, 1e-4F, 1e-4F},
+    {"cpu", [] { return std::make_unique<CpuBackend>(2); }, 0.02F, 0.3F},
 };
 
 class Logits : public ::testing::TestWithParam<Device> {
@@ -71,7 +74,8 @@ class Logits : public ::testing::TestWithParam<Device> {
     const Expected::Continuation& greedy = expected.greedy;
     std::vector<Token> tokens = greedy.prompt;
     tokens.insert(tokens.end(), greedy.tokens.begin(), greedy.tokens.end());
-    const float tolerance = GetParam().tolerance;
+    const bool quantised = open_checkpoint(path).main_format().block_values > 1;
+    const float tolerance = quantised ? GetParam().quantised_tolerance : GetParam().tolerance;
     for (const Fusion fusion : {Fusion::on, Fusion::off}) {
       const auto logits = compute(path, tokens, fusion);
       for (const auto& [position, wanted] : expected.logits) {

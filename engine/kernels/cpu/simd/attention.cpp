@@ -22,26 +22,25 @@ struct Tile {
 template <int kRows, bool kAccumulate>
 HWY_INLINE void multiply(const Tile& t) {
   Floats sums[kRows][2];
-  unroll<kRows * 2>([&](auto i) CONCLAVE_INLINE_LAMBDA {
+  CONCLAVE_FOR (i, kRows * 2) {
     sums[i / 2][i % 2] = kAccumulate ? load(t.out + i / 2 * t.out_stride + i % 2 * kLanes) : splat(0);
-  });
+  }
   for (int64_t k = 0; k < t.depth; ++k) {
     const Half* right = t.right + k * t.right_stride;
     const Floats first = load_halves(right), second = load_halves(right + kLanes);
     __builtin_prefetch(t.upcoming + k * kTileColumns);
-    unroll<kRows>([&](auto r) CONCLAVE_INLINE_LAMBDA {
+    CONCLAVE_FOR (r, kRows) {
       const Floats left = splat(t.left[r * t.left_stride + k]);
       sums[r][0] = hn::MulAdd(left, first, sums[r][0]);
       sums[r][1] = hn::MulAdd(left, second, sums[r][1]);
-    });
+    }
   }
-  unroll<kRows * 2>(
-      [&](auto i) CONCLAVE_INLINE_LAMBDA { store(sums[i / 2][i % 2], t.out + i / 2 * t.out_stride + i % 2 * kLanes); });
+  CONCLAVE_FOR (i, kRows * 2) store(sums[i / 2][i % 2], t.out + i / 2 * t.out_stride + i % 2 * kLanes);
 }
 
 template <bool kAccumulate>
 HWY_NOINLINE void multiply_rows(int rows, const Tile& all) {
-  for_each_tile<kTileRows>(rows, [&](int first, auto length) CONCLAVE_INLINE_LAMBDA {
+  for_each_tile<kTileRows>(rows, [&](int first, auto length) {
     Tile tile = all;
     tile.left += first * all.left_stride;
     tile.out += first * all.out_stride;

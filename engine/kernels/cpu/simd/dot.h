@@ -75,9 +75,9 @@ HWY_INLINE Ints chain_sum(Ints chain) { return chain; }
 // Keeps the compiler from reordering a chain's sums, which makes it run out of registers.
 HWY_INLINE void pin(Ints& value) {
 #if defined(__x86_64__)
-  asm("" : "+v"(value.raw));
+  asm volatile("" : "+v"(value.raw));
 #else
-  asm("" : "+w"(value.raw));
+  asm volatile("" : "+w"(value.raw));
 #endif
 }
 

@@ -15,27 +15,27 @@ class FloatTile {
   static HWY_NOINLINE void run(const Tile& tile) {
     const float* inputs[kInputs];
     Floats sums[kInputs][kParts];
-    unroll<kInputs>([&](auto i) CONCLAVE_INLINE_LAMBDA {
+    CONCLAVE_FOR (i, kInputs) {
       inputs[i] = reinterpret_cast<const float*>(tile.inputs + tile.rows[i] * tile.input_stride);
-      unroll<kParts>([&](auto part)
-                         CONCLAVE_INLINE_LAMBDA { sums[i][part] = load(tile.sums + i * kPanelRows + part * kLanes); });
-    });
+      CONCLAVE_FOR (part, kParts) sums[i][part] = load(tile.sums + i * kPanelRows + part * kLanes);
+    }
     const std::byte *weights = tile.weights, *upcoming = tile.upcoming;
     const size_t upcoming_stride = tile.upcoming_stride / (kFloatBlock / kRun);
     for (int64_t start = 0; start < tile.blocks * kFloatBlock; start += kRun, weights += kRunBytes) {
-      prefetch<kRunBytes / 64>(upcoming, upcoming_stride);
-      unroll<kRun>([&](auto column) CONCLAVE_INLINE_LAMBDA {
+      CONCLAVE_FOR (line, int{kRunBytes / 64}) __builtin_prefetch(upcoming + 64 * line);
+      upcoming += upcoming_stride;
+      CONCLAVE_FOR (column, kRun) {
         Floats values[kParts];
-        unroll<kParts>([&](auto part) CONCLAVE_INLINE_LAMBDA { values[part] = read(weights, column, part); });
-        unroll<kInputs>([&](auto i) CONCLAVE_INLINE_LAMBDA {
+        CONCLAVE_FOR (part, kParts) values[part] = read(weights, column, part);
+        CONCLAVE_FOR (i, kInputs) {
           const Floats x = splat(inputs[i][start + column]);
-          unroll<kParts>([&](auto part)
-                             CONCLAVE_INLINE_LAMBDA { sums[i][part] = hn::MulAdd(values[part], x, sums[i][part]); });
-        });
-      });
+          CONCLAVE_FOR (part, kParts) sums[i][part] = hn::MulAdd(values[part], x, sums[i][part]);
+        }
+      }
     }
-    unroll<kInputs * kParts>(
-        [&](auto i) CONCLAVE_INLINE_LAMBDA { store(sums[i / kParts][i % kParts], tile.sums + i * kLanes); });
+    float* out = tile.sums;
+    CONCLAVE_FOR (i, kInputs)
+      CONCLAVE_FOR (part, kParts) store(sums[i][part], out + i * kPanelRows + part * kLanes);
   }
 
  private:

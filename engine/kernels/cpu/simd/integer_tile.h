@@ -31,22 +31,22 @@ struct Unpacked {
 
 template <class Packed>
 HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT from, int64_t blocks, std::byte* HWY_RESTRICT to) {
-  using Out = Unpacked<Packed::kScheme>;
+  constexpr Scheme kScheme = Packed::kScheme;
+  constexpr int kSteps = kScheme.steps();
+  using Out = Unpacked<kScheme>;
   for (; blocks > 0; --blocks, from += Packed::kBytes, to += Out::kBytes) {
     const Packed block{{from}};
     for (int part = 0; part < kParts; ++part) {
-      const auto put = [&](int index, auto value) CONCLAVE_INLINE_LAMBDA {
-        reinterpret_cast<Ints*>(to)[index * kParts + part] = hn::BitCast(kI32, value);
-      };
-      unroll<Out::kGroups>([&](auto group) CONCLAVE_INLINE_LAMBDA {
-        constexpr int kSteps = Out::kScheme.steps();
-        unroll<kSteps>([&](auto step)
-                           CONCLAVE_INLINE_LAMBDA { put(group * kSteps + step, block.codes(group, step, part)); });
-        if constexpr (Out::kGroups > 1) put(Out::kFactors + group, block.group_factor(group, part));
-        if constexpr (group < Out::kPairs) put(Out::kMinimums + group, block.group_minimums(group, part));
-      });
-      put(Out::kScale, block.scale(part));
-      if constexpr (Out::kScheme.minimums) put(Out::kScale + 1, block.minimum(part));
+      Ints* out = reinterpret_cast<Ints*>(to) + part;
+      CONCLAVE_FOR (group, Out::kGroups) {
+        CONCLAVE_FOR (step, kSteps) out[(group * kSteps + step) * kParts] = block.codes(group, step, part);
+        if constexpr (Out::kGroups > 1) out[(Out::kFactors + group) * kParts] = block.group_factor(group, part);
+      }
+      out[Out::kScale * kParts] = hn::BitCast(kI32, block.scale(part));
+      if constexpr (kScheme.minimums) {
+        CONCLAVE_FOR (pair, Out::kPairs) out[(Out::kMinimums + pair) * kParts] = block.group_minimums(pair, part);
+        out[(Out::kScale + 1) * kParts] = hn::BitCast(kI32, block.minimum(part));
+      }
     }
   }
 }
@@ -56,7 +56,7 @@ class IntegerTile {
  public:
   static HWY_NOINLINE void run(const Tile& tile) {
     const Input* inputs[kInputs];
-    for (int i = 0; i < kInputs; ++i)
+    CONCLAVE_FOR (i, kInputs)
       inputs[i] = reinterpret_cast<const Input*>(tile.inputs + tile.rows[i] * tile.input_stride);
     const std::byte* upcoming = tile.upcoming;
     const size_t upcoming_stride = tile.upcoming_stride;
@@ -64,90 +64,89 @@ class IntegerTile {
     Weights weights{{tile.weights}};
     for (int64_t block = 0, blocks = tile.blocks; block < blocks; ++block, weights.data += Weights::kBytes) {
       Ints totals[kInputs][kParts];
-      if constexpr (kGroups > 1)
-        each([&](auto i, auto part) CONCLAVE_INLINE_LAMBDA { totals[i][part] = hn::Zero(kI32); });
-      for_each_group([&](auto group) CONCLAVE_INLINE_LAMBDA {
-        prefetch<kPrefetchLines>(upcoming, upcoming_stride);
-        add_group(weights, inputs, block, group, totals);
-      });
+      CONCLAVE_FOR (i, kInputs)
+        CONCLAVE_FOR (part, kParts) totals[i][part] = hn::Zero(kI32);
+      if constexpr (Weights::kPacked) {
+        // Unrolled, so that the place of each bit field is a constant.
+        CONCLAVE_FOR (group, kGroups) {
+          add_group(weights, inputs, block, group, upcoming, totals);
+          upcoming += upcoming_stride;
+        }
+      } else {
+        for (int group = 0; group < kGroups; ++group, upcoming += upcoming_stride) {
+          add_group(weights, inputs, block, group, upcoming, totals);
+        }
+      }
       add_block(weights, inputs, block, totals, sums);
     }
   }
 
  private:
   static constexpr Scheme kScheme = Weights::kScheme;
-  static constexpr int kGroups = kScheme.groups();
-  // Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
-  static constexpr int kPrefetchLines = Weights::kPacked ? (Weights::kBytes / kGroups + 63) / 64 : 2;
+  static constexpr int kGroups = kScheme.groups(), kSteps = kScheme.steps();
+  // For each group. Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
+  static constexpr int kPrefetchLines = Weights::kPacked ? HWY_MIN((Weights::kBytes / kGroups + 63) / 64, kSteps) : 2;
   using Input = InputBlock<kScheme>;
 
-  template <class Body>
-  static HWY_INLINE void each(const Body& body) {
-    unroll<kInputs>([&](auto i) CONCLAVE_INLINE_LAMBDA {
-      unroll<kParts>([&](auto part) CONCLAVE_INLINE_LAMBDA { body(i, part); });
-    });
-  }
-
-  template <class Body>
-  static HWY_INLINE void for_each_group(const Body& body) {
-    if constexpr (Weights::kPacked) {
-      unroll<kGroups>(body);
-    } else {
-#pragma GCC unroll 1
-      for (int group = 0; group < kGroups; ++group) body(group);
-    }
-  }
-
-  static HWY_INLINE void add_group(const Weights& weights, const Input* const* inputs, int64_t block, auto group,
-                                   Ints (&totals)[kInputs][kParts]) {
+  static HWY_INLINE void add_group(const Weights& weights, const Input* const* inputs, int64_t block, int group,
+                                   const std::byte* upcoming, Ints (&totals)[kInputs][kParts]) {
     Ints chains[kInputs][kParts];
-    unroll<kScheme.steps()>([&](auto step) CONCLAVE_INLINE_LAMBDA {
+    CONCLAVE_FOR (step, kSteps) {
+      // Spread over the steps: prefetches that come in bursts cost a fifth of the memory's bandwidth.
+      const int line = step * kPrefetchLines / kSteps;
+      if (line < (step + 1) * kPrefetchLines / kSteps) __builtin_prefetch(upcoming + 64 * line);
       Ints codes[kParts];
-      unroll<kParts>([&](auto part) CONCLAVE_INLINE_LAMBDA { codes[part] = weights.codes(group, step, part); });
-      each([&](auto i, auto part) CONCLAVE_INLINE_LAMBDA {
+      CONCLAVE_FOR (part, kParts) codes[part] = weights.codes(group, step, part);
+      CONCLAVE_FOR (i, kInputs) {
         const Ints x = hn::Set(kI32, inputs[i][block].words[group][step]);
-        Ints& chain = chains[i][part];
-        if constexpr (kScheme.wide) {
-          chain = step == 0 ? dot_halves(codes[part], x) : chain + dot_halves(codes[part], x);
-        } else if constexpr (step > 0) {
-          chain = dot_bytes(codes[part], x, chain);
-        } else if constexpr (kScheme.zero != 0) {
-          chain = dot_bytes(codes[part], x, hn::Set(kI32, inputs[i][block].sums[group]));
-        } else {
-          chain = dot_bytes(codes[part], x);
+        CONCLAVE_FOR (part, kParts) {
+          Ints& chain = chains[i][part];
+          if constexpr (kScheme.wide) {
+            chain = step == 0 ? dot_halves(codes[part], x) : chain + dot_halves(codes[part], x);
+          } else if (step > 0) {
+            chain = dot_bytes(codes[part], x, chain);
+          } else if constexpr (kScheme.zero != 0) {
+            chain = dot_bytes(codes[part], x, hn::Set(kI32, inputs[i][block].sums[group]));
+          } else {
+            chain = dot_bytes(codes[part], x);
+          }
+          pin(chain);
         }
-        pin(chain);
-      });
-    });
-    each([&](auto i, auto part) CONCLAVE_INLINE_LAMBDA {
-      if constexpr (kGroups > 1) {
-        totals[i][part] += chain_times(chains[i][part], weights.group_factor(group, part));
-      } else {
-        totals[i][part] = kScheme.wide ? chains[i][part] : chain_sum(chains[i][part]);
       }
-    });
+    }
+    CONCLAVE_FOR (part, kParts) {
+      if constexpr (kGroups > 1) {
+        const Ints factor = weights.group_factor(group, part);
+        CONCLAVE_FOR (i, kInputs) {
+          totals[i][part] += chain_times(chains[i][part], factor);
+          pin(totals[i][part]);
+        }
+      } else {
+        CONCLAVE_FOR (i, kInputs) totals[i][part] = kScheme.wide ? chains[i][part] : chain_sum(chains[i][part]);
+      }
+    }
   }
 
   static HWY_INLINE void add_block(const Weights& weights, const Input* const* inputs, int64_t block,
                                    const Ints (&totals)[kInputs][kParts], float* sums) {
     Floats scales[kParts];
-    unroll<kParts>([&](auto part) CONCLAVE_INLINE_LAMBDA { scales[part] = weights.scale(part); });
-    unroll<kInputs>([&](auto i) CONCLAVE_INLINE_LAMBDA {
+    CONCLAVE_FOR (part, kParts) scales[part] = weights.scale(part);
+    CONCLAVE_FOR (i, kInputs) {
       const Input& input = inputs[i][block];
       const Floats input_scale = splat(input.scale);
-      unroll<kParts>([&](auto part) CONCLAVE_INLINE_LAMBDA {
+      CONCLAVE_FOR (part, kParts) {
         Floats value = hn::ConvertTo(kF32, totals[i][part]) * scales[part];
         if constexpr (kScheme.minimums) {
           Ints offsets = hn::Zero(kI32);
-          unroll<kGroups / 2>([&](auto pair) CONCLAVE_INLINE_LAMBDA {
+          CONCLAVE_FOR (pair, kGroups / 2) {
             offsets += dot_halves(weights.group_minimums(pair, part), hn::Set(kI32, input.sums[pair]));
-          });
+          }
           value = hn::NegMulAdd(hn::ConvertTo(kF32, offsets), weights.minimum(part), value);
         }
         float* sum = sums + i * kPanelRows + part * kLanes;
         store(hn::MulAdd(value, input_scale, load(sum)), sum);
-      });
-    });
+      }
+    }
   }
 };
 

@@ -6,8 +6,6 @@ namespace {
 
 // A chunk of a panel stays in the first-level cache while every input passes over it.
 constexpr size_t kChunkBytes = 18 << 10;
-// How far ahead a single pass over the weights fetches them.
-constexpr size_t kStreamAhead = 2048;
 
 void copy_inputs(const float* x, int64_t columns, std::byte* out) {
   const int64_t padded = (columns + kFloatBlock - 1) / kFloatBlock * kFloatBlock;
@@ -56,6 +54,8 @@ void multiply(const PanelProduct& p) {
   const size_t input_stride = p.blocks * Product::kInputBytes;
   constexpr size_t kGroupBytes = Product::kBlockBytes / Product::kGroups;
   if (p.count <= Product::kInputs) {
+    // A block's fields are not read in order, so all of it must be fetched before it is begun.
+    constexpr size_t kStreamAhead = HWY_MAX(2048, Product::kBlockBytes + 512);
     const Tile tile{p.panel, p.blocks, p.inputs, input_stride, p.rows, p.out, p.panel + kStreamAhead, kGroupBytes};
     for_each_tile<Product::kInputs>(p.count, [&](int, auto count) { Product::template Streamed<count>::run(tile); });
     return;

@@ -16,10 +16,4 @@ struct Tile {
   size_t upcoming_stride;     // and how far to move on for each group.
 };
 
-template <int kLines>
-HWY_INLINE void prefetch(const std::byte*& at, size_t stride) {
-  unroll<kLines>([&](auto line) CONCLAVE_INLINE_LAMBDA { __builtin_prefetch(at + 64 * line); });
-  at += stride;
-}
-
 }  // namespace conclave::cpu::CONCLAVE_ISA

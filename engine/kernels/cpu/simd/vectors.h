@@ -7,11 +7,13 @@
 
 #include <hwy/highway.h>
 
-#include <utility>
+#include <type_traits>
 
 #include "engine/kernels/cpu/vector_kernels.h"
 
-#define CONCLAVE_INLINE_LAMBDA __attribute__((always_inline))
+// A loop that is unrolled whole, so that the arrays it indexes can live in registers.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is a name to declare.
+#define CONCLAVE_FOR(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); ++index)
 
 namespace conclave::cpu::CONCLAVE_ISA {
 
@@ -28,23 +30,19 @@ using Ints = decltype(hn::Zero(kI32));
 inline constexpr int kLanes = sizeof(Floats) / sizeof(float);
 inline constexpr int kParts = kPanelRows / kLanes;  // Vectors across a panel.
 
-// Calls body(i) for each i below kCount, with i as a compile-time constant.
-template <int kCount, class Body>
-HWY_INLINE void unroll(const Body& body) {
-  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) CONCLAVE_INLINE_LAMBDA {
-    (body(std::integral_constant<int, kIndex>()), ...);
-  }
-  (std::make_integer_sequence<int, kCount>());
+// Calls body(first, length) with `length`, which is 1 to kMost, as a compile-time constant.
+template <int kMost, class Body>
+HWY_INLINE void call_with_length(int first, int length, const Body& body) {
+  if (length == kMost) return body(first, std::integral_constant<int, kMost>());
+  if constexpr (kMost > 1) call_with_length<kMost - 1>(first, length, body);
 }
 
-// Cuts `count` items into even runs of at most kMost, and calls body(first, length) with a compile-time length.
+// Cuts `count` items into even runs of at most kMost, and calls `body` so for each.
 template <int kMost, class Body>
 HWY_INLINE void for_each_tile(int count, const Body& body) {
   for (int first = 0, tiles = (count + kMost - 1) / kMost; tiles > 0; --tiles) {
     const int length = tiles == 1 ? count - first : (count - first + tiles - 1) / tiles;
-    unroll<kMost>([&](auto i) CONCLAVE_INLINE_LAMBDA {
-      if (length == i + 1) body(first, std::integral_constant<int, i + 1>());
-    });
+    call_with_length<kMost>(first, length, body);
     first += length;
   }
 }
