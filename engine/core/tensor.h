@@ -21,6 +21,7 @@ struct Slice {
 
   // What keeps the bytes alive; empty for memory that the caller owns.
   std::vector<std::shared_ptr<const MappedFile>> files;
+  std::shared_ptr<const void> memory;  // The same, for bytes that were made at load.
 };
 
 // Weights as stored: a matrix, or one for each expert. A vector has one row. Copies share the bytes.

@@ -49,8 +49,8 @@ class Backend {
   // Takes in the op's weights, and prepares for steps of up to `capacity`. The kernel must not outlive the backend.
   virtual Kernel build(const Op& op, const Sizes& capacity) = 0;
 
-  // The layout inside a page of the cache is the backend's own.
-  virtual size_t cache_bytes_per_token(int64_t heads, int64_t head_size) const = 0;
+  // The layout inside a page of the cache, like that of a sequence's state, is the backend's own.
+  virtual size_t cache_bytes_per_token(const Heads& heads) const = 0;
 
   // Zeroed memory for values.
   virtual std::shared_ptr<std::byte> allocate(size_t bytes) = 0;

@@ -1,5 +1,8 @@
 #include "engine/graph/builder.h"
 
+#include <algorithm>
+#include <utility>
+
 #include "engine/core/error.h"
 
 namespace conclave {
@@ -48,6 +51,10 @@ ValueId GraphBuilder::append(Op op, std::vector<ValueId> inputs, Shape shape, Va
   return output;
 }
 
+ValueId GraphBuilder::append_output(Value value) {
+  return graph_.nodes.back().outputs.emplace_back(graph_.add_value(std::move(value)));
+}
+
 ValueId GraphBuilder::size(Extent constant) { return append(ops::Size{}, {}, {constant}, Value::Type::extent); }
 
 ValueId GraphBuilder::size_of(ValueId x, size_t axis) {
@@ -83,10 +90,36 @@ ValueId GraphBuilder::select_outputs(ValueId x) {
   return append(ops::SelectOutputs{width(x)}, {x}, {kOutputs, width(x)});
 }
 
-ValueId GraphBuilder::rms_norm(ValueId x, std::vector<float> weight, float epsilon) {
+ValueId GraphBuilder::rms_norm(ValueId x, std::vector<float> weight, float epsilon, int64_t groups) {
+  if (groups < 1 || weight.size() % groups) fail("a norm of {} cannot have {} groups", weight.size(), groups);
   if (std::ssize(weight) != width(x)) fail("a norm of {} cannot take shape {}", weight.size(), to_string(shape(x)));
-  return append(ops::RmsNorm{std::move(weight), epsilon}, {x}, shape(x));
+  return append(ops::RmsNorm{std::move(weight), epsilon, groups}, {x}, shape(x));
 }
+
+ValueId GraphBuilder::columns(ValueId x, int64_t first, int64_t count) {
+  Shape result = shape(x);
+  const Extent whole = std::exchange(result.back(), count);
+  if (whole.symbol || first < 0 || count < 1 || first + count > whole.factor) {
+    fail("shape {} has no {} columns from {}", to_string(shape(x)), count, first);
+  }
+  return append(ops::Columns{whole.factor, first, count}, {x}, std::move(result));
+}
+
+ValueId GraphBuilder::concat(ValueId left, ValueId right) {
+  Shape result = shape(left);
+  const ops::Concat op{result.back().factor, shape(right).back().factor};
+  result.back() = op.right;
+  require_elements(ops::Concat::kName, right, result);
+  result.back() = op.left + op.right;
+  return append(op, {left, right}, std::move(result));
+}
+
+ValueId GraphBuilder::multiply(ValueId left, ValueId right) {
+  require_elements(ops::Multiply::kName, right, shape(left));
+  return append(ops::Multiply{}, {left, right}, shape(left));
+}
+
+ValueId GraphBuilder::sigmoid(ValueId x) { return append(ops::Sigmoid{}, {x}, shape(x)); }
 
 ValueId GraphBuilder::add(ValueId left, ValueId right) {
   require_elements(ops::Add::kName, right, shape(left));
@@ -109,6 +142,14 @@ ValueId GraphBuilder::matmul(ValueId x, Linear linear) {
   return append(ops::Matmul{std::move(linear)}, {x}, std::move(result));
 }
 
+ValueId GraphBuilder::head_matmul(ValueId x, Linear heads) {
+  const Tensor& weight = heads.weight;
+  if (weight.experts() > kMaxExperts) fail("tensor {} has more than {} heads", weight.name, kMaxExperts);
+  require_elements(ops::HeadMatmul::kName, x, {kTokens, weight.experts(), weight.columns});
+  Shape result = {kTokens, weight.experts(), weight.rows};
+  return append(ops::HeadMatmul{std::move(heads)}, {x}, std::move(result));
+}
+
 Routes GraphBuilder::route(ValueId logits, Routing routing) {
   validate(routing);
   const Extent tokens = elements(shape(logits)) / routing.experts;
@@ -116,9 +157,7 @@ Routes GraphBuilder::route(ValueId logits, Routing routing) {
     fail("cannot route {} experts by {}", routing.experts, to_string(shape(logits)));
   const Shape result = {tokens, routing.top_k};
   const ValueId ids = append(ops::Route{std::move(routing)}, {logits}, result, Value::Type::ids);
-  const ValueId weights = graph_.add_value({Value::Type::floats, result});
-  graph_.nodes.back().outputs.push_back(weights);
-  return {ids, weights};
+  return {ids, append_output({Value::Type::floats, result})};
 }
 
 ValueId GraphBuilder::expert_matmul(ValueId x, ValueId ids, Linear experts) {
@@ -149,14 +188,47 @@ ValueId GraphBuilder::rope(ValueId x, ops::Rope rope) {
   return append(std::move(rope), {x}, shape(x));
 }
 
-ValueId GraphBuilder::attention(ValueId queries, ValueId keys, ValueId values, ops::Attention attention) {
+ValueId GraphBuilder::attention(ValueId queries, ValueId keys, std::optional<ValueId> values,
+                                ops::Attention attention) {
   const Heads heads = attention.heads;
   require_elements(ops::Attention::kName, queries, {kTokens, heads.queries, heads.size});
   require_elements(ops::Attention::kName, keys, {kTokens, heads.keys, heads.size});
-  require_elements(ops::Attention::kName, values, {kTokens, heads.keys, heads.size});
+  if (values.has_value() == (heads.latent != 0) || heads.latent > heads.size)
+    fail("attention needs values, or a part of the keys to serve as such");
+  std::vector<ValueId> written = {keys};
+  if (values) require_elements(ops::Attention::kName, written.emplace_back(*values), {kTokens, heads.keys, heads.size});
   const ValueId cache =
-      append(ops::CacheWrite{heads}, {keys, values}, {kCacheTokens, heads.keys, heads.size}, Value::Type::cache);
-  return append(std::move(attention), {queries, cache}, {kTokens, heads.queries * heads.size});
+      append(ops::CacheWrite{heads}, written, {kCacheTokens, heads.keys, heads.size}, Value::Type::cache);
+  return append(std::move(attention), {queries, cache}, {kTokens, heads.queries * heads.value_size()});
+}
+
+ValueId GraphBuilder::convolution(ValueId x, ops::Convolution op) {
+  if (op.taps < 2 || std::ssize(op.weight) != op.channels * op.taps ||
+      (!op.bias.empty() && std::ssize(op.bias) != op.channels)) {
+    fail("a convolution of {} channels and {} taps cannot have {} weights and {} biases", op.channels, op.taps,
+         op.weight.size(), op.bias.size());
+  }
+  const Shape result = {kTokens, op.channels}, state = {kSequences, op.state_floats()};
+  require_elements(ops::Convolution::kName, x, result);
+  const ValueId y = append(std::move(op), {x}, result);
+  append_output({Value::Type::state, state});
+  return y;
+}
+
+ValueId GraphBuilder::scan(ValueId xbc, ValueId dt, ops::Scan op) {
+  if (std::min({op.heads, op.head_size, op.groups, op.state_size}) < 1 || op.heads % op.groups) {
+    fail("a scan cannot have {} heads of {} in {} groups, with a state of {}", op.heads, op.head_size, op.groups,
+         op.state_size);
+  }
+  for (const std::vector<float>* values : {&op.decay, &op.skip, &op.dt_bias}) {
+    if (std::ssize(*values) != op.heads) fail("a scan of {} heads has a parameter of {}", op.heads, values->size());
+  }
+  require_elements(ops::Scan::kName, xbc, {kTokens, op.input_width()});
+  require_elements(ops::Scan::kName, dt, {kTokens, op.heads});
+  const Shape result = {kTokens, op.inner()}, state = {kSequences, op.state_floats()};
+  const ValueId y = append(std::move(op), {xbc, dt}, result);
+  append_output({Value::Type::state, state});
+  return y;
 }
 
 }  // namespace conclave

@@ -11,8 +11,10 @@ Executable::Executable(const Plan& plan, Backend& backend, const Sizes& capacity
   const MemoryPlan memory = plan_memory(graph, backend, capacity);
   arena_ = backend.allocate(memory.arena_bytes);
   cache_ = backend.allocate(memory.cache_bytes);
+  state_ = backend.allocate(memory.state_bytes);
   const auto operand = [&](ValueId id) {
-    std::byte* base = graph[id].type == Value::Type::cache ? cache_.get() : arena_.get();
+    const Value::Type type = graph[id].type;
+    std::byte* base = (type == Value::Type::cache ? cache_ : type == Value::Type::state ? state_ : arena_).get();
     return Operand{base + memory.offsets[static_cast<int>(id)], elements(graph[id].shape)};
   };
 
@@ -28,7 +30,7 @@ Executable::Executable(const Plan& plan, Backend& backend, const Sizes& capacity
 }
 
 void Executable::run(const Step& step) {
-  sizes_ = {std::ssize(step.rows), std::ssize(step.outputs), capacity_.cache_tokens};
+  sizes_ = {std::ssize(step.rows), std::ssize(step.outputs), capacity_.cache_tokens, capacity_.sequences};
   if (sizes_.tokens > capacity_.tokens || sizes_.outputs > capacity_.outputs) {
     fail("a step of {} tokens and {} outputs exceeds the plan's {} and {}", sizes_.tokens, sizes_.outputs,
          capacity_.tokens, capacity_.outputs);

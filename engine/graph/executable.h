@@ -37,6 +37,7 @@ class Executable {
   Sizes sizes_;
   std::shared_ptr<std::byte> arena_;
   std::shared_ptr<std::byte> cache_;
+  std::shared_ptr<std::byte> state_;
   std::vector<Instruction> instructions_;
   std::vector<Operand> outputs_;
   std::vector<Buffer> buffers_;

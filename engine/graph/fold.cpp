@@ -26,9 +26,7 @@ void fold(Graph& graph) {
   }
   resolve(graph.outputs);
   graph.tidy();
-  for (Value& value : graph.values) {
-    if (value.type != Value::Type::cache) std::erase(value.shape, Extent{1});
-  }
+  for (Value& value : graph.values) std::erase(value.shape, Extent{1});
 }
 
 }  // namespace conclave

@@ -20,12 +20,16 @@ std::optional<Product> take_product(Match& match, ValueId value) {
   return Product{node, &op->linear, op->top_k, op->input_per_slot};
 }
 
+bool norms_rows_of(const ops::RmsNorm& norm, int64_t width) {
+  return norm.groups == 1 && std::ssize(norm.weight) == width;
+}
+
 // The norm that feeds a product, unless a view between them changed what a row is.
 const Node* take_norm(Match& match, const Product& product) {
   const Node* norm = match.take<ops::RmsNorm>(product.node->inputs[0]);
-  const bool fits =
-      norm && product.top_k == 0 && std::ssize(norm->as<ops::RmsNorm>()->weight) == product.linear->weight.columns;
-  return fits ? norm : nullptr;
+  return norm && product.top_k == 0 && norms_rows_of(*norm->as<ops::RmsNorm>(), product.linear->weight.columns)
+             ? norm
+             : nullptr;
 }
 
 std::optional<Node> norm_route(const Node& last, Match& match) {
@@ -47,7 +51,8 @@ std::optional<Node> gate_up(const Node& last, Match& match) {
       gate->linear->weight.rows != up->linear->weight.rows) {
     return {};
   }
-  return Node{ops::GateUp{*gate->linear, *up->linear, last.as<ops::Glu>()->activation, gate->top_k}, gate->node->inputs,
+  const std::optional<Linear> own_up = up->node == gate->node ? std::nullopt : std::optional(*up->linear);
+  return Node{ops::GateUp{*gate->linear, own_up, last.as<ops::Glu>()->activation, gate->top_k}, gate->node->inputs,
               last.outputs};
 }
 
@@ -81,26 +86,41 @@ std::optional<Node> project_add(const Node& last, Match& match) {
   return Node{ops::ProjectAdd{*product->linear, product->top_k, shared.has_value(), factor}, inputs, last.outputs};
 }
 
+// The op that makes `value`, if it is a T. Then `value` moves back to that op's input.
+template <class T>
+std::optional<T> take_optional(Match& match, ValueId& value) {
+  const Node* node = match.take<T>(value);
+  if (!node) return {};
+  value = node->inputs[0];
+  return *node->as<T>();
+}
+
 std::optional<Node> norm_qkv(const Node& last, Match& match) {
-  if (!last.as<ops::Attention>()) return {};
-  const Node* write = match.take<ops::CacheWrite>(last.inputs[1]);
-  const Node* query_rope = match.take<ops::Rope>(last.inputs[0]);
-  const Node* key_rope = write ? match.take<ops::Rope>(write->inputs[0]) : nullptr;
-  if (!query_rope || !key_rope || *query_rope->as<ops::Rope>() != *key_rope->as<ops::Rope>()) return {};
-  const auto query = take_product(match, query_rope->inputs[0]), key = take_product(match, key_rope->inputs[0]),
+  const Node* write = last.as<ops::Attention>() ? match.take<ops::CacheWrite>(last.inputs[1]) : nullptr;
+  if (!write) return {};
+  const Heads heads = write->as<ops::CacheWrite>()->heads;
+  ValueId queries = last.inputs[0], keys = write->inputs[0];
+  const auto rope = take_optional<ops::Rope>(match, queries);
+  if (heads.latent || rope != take_optional<ops::Rope>(match, keys)) return {};
+  const auto query_norm = take_optional<ops::RmsNorm>(match, queries),
+             key_norm = take_optional<ops::RmsNorm>(match, keys);
+  if ((query_norm && !norms_rows_of(*query_norm, heads.size)) || (key_norm && !norms_rows_of(*key_norm, heads.size))) {
+    return {};
+  }
+
+  const auto query = take_product(match, queries), key = take_product(match, keys),
              value = take_product(match, write->inputs[1]);
   if (!query || !key || !value || query->node->inputs != key->node->inputs ||
       query->node->inputs != value->node->inputs) {
     return {};
   }
   const Node* norm = take_norm(match, *query);
-  const Heads heads = write->as<ops::CacheWrite>()->heads;
   if (!norm || query->linear->weight.rows != heads.queries * heads.size ||
       key->linear->weight.rows != heads.keys * heads.size || value->linear->weight.rows != heads.keys * heads.size) {
     return {};
   }
-  return Node{ops::NormQkv{*norm->as<ops::RmsNorm>(), *query->linear, *key->linear, *value->linear,
-                           *query_rope->as<ops::Rope>(), heads},
+  return Node{ops::NormQkv{*norm->as<ops::RmsNorm>(), *query->linear, *key->linear, *value->linear, query_norm,
+                           key_norm, rope, heads},
               norm->inputs, last.inputs};
 }
 

@@ -6,6 +6,14 @@
 #include "engine/core/arithmetic.h"
 
 namespace conclave {
+namespace {
+
+const Heads& cached_heads(const Node& writer) {
+  const auto* fused = writer.as<ops::NormQkv>();
+  return fused ? fused->heads : std::get<ops::CacheWrite>(writer.op).heads;
+}
+
+}  // namespace
 
 MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& capacity) {
   constexpr int64_t kAlignment = 256;
@@ -29,10 +37,15 @@ MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& 
       size_t& offset = plan.offsets[static_cast<int>(id)];
       if (graph[id].type == Value::Type::cache) {
         offset = plan.cache_bytes;
-        plan.cache_bytes += shape[0].at(capacity) * backend.cache_bytes_per_token(shape[1].factor, shape[2].factor);
+        plan.cache_bytes += capacity.cache_tokens * backend.cache_bytes_per_token(cached_heads(graph.nodes[index]));
         continue;
       }
       const size_t bytes = round_up(std::max<int64_t>(elements(shape).at(capacity), 1) * sizeof(float), kAlignment);
+      if (graph[id].type == Value::Type::state) {
+        offset = plan.state_bytes;
+        plan.state_bytes += bytes;
+        continue;
+      }
       for (const auto& [start, tenant] : live) {
         if (offset + bytes <= start) break;
         offset = tenant.end;

@@ -7,11 +7,12 @@
 
 namespace conclave {
 
-// Where each value lies: caches one after another, and the rest in an arena that they share over time.
+// Where each value lies: caches and states one after another, and the rest in an arena that they share over time.
 struct MemoryPlan {
   std::vector<size_t> offsets;  // For each value.
   size_t arena_bytes = 0;
   size_t cache_bytes = 0;
+  size_t state_bytes = 0;
 };
 
 MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& capacity);

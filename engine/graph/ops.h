@@ -49,17 +49,21 @@ struct Routing {
 inline constexpr int kMaxExperts = 512;
 
 // With g = min(gate, limit) and u = clamp(up, -limit, limit): (u + up_offset) * g * sigmoid(sharpness * g).
-// The defaults give SwiGLU.
+// The defaults give SwiGLU. If `rectify`, a step at zero takes the sigmoid's place: with gate = up, a squared ReLU.
 struct Activation {
   float sharpness = 1;
   float limit = std::numeric_limits<float>::infinity();
   float up_offset = 0;
+  bool rectify = false;
 };
 
 struct Heads {
   int64_t queries = 0;
   int64_t keys = 0;
   int64_t size = 0;
+  int64_t latent = 0;  // If not zero, no values are stored: the first `latent` numbers of each key serve as its value.
+
+  int64_t value_size() const { return latent ? latent : size; }
 };
 
 namespace ops {
@@ -91,6 +95,23 @@ struct RmsNorm {
   static constexpr std::string_view kName = "rms_norm";
   std::vector<float> weight;
   float epsilon;
+  int64_t groups = 1;  // Equal parts of a row, each normalised by itself.
+};
+// [rows, width] -> [rows, count], from `first` on
+struct Columns {
+  static constexpr std::string_view kName = "columns";
+  int64_t width;
+  int64_t first;
+  int64_t count;
+};
+// [rows, left], [rows, right] -> [rows, left + right]
+struct Concat {
+  static constexpr std::string_view kName = "concat";
+  int64_t left;
+  int64_t right;
+};
+struct Multiply {
+  static constexpr std::string_view kName = "multiply";
 };
 struct Add {
   static constexpr std::string_view kName = "add";
@@ -116,6 +137,11 @@ struct ExpertMatmul {
   int top_k;
   bool input_per_slot;
 };
+// [T, heads, columns] -> [T, heads, rows], with a matrix for each head
+struct HeadMatmul {
+  static constexpr std::string_view kName = "head_matmul";
+  Linear linear;
+};
 // [K, T, width], weights [T, K] -> [T, width]
 struct WeightedSum {
   static constexpr std::string_view kName = "weighted_sum";
@@ -132,18 +158,48 @@ struct Rope {
   int64_t head_size;
   bool operator==(const Rope&) const = default;
 };
-// keys, values [T, heads.keys, heads.size] -> this layer's cache, which outlives the step
+// keys, and values unless heads.latent, each [T, heads.keys, heads.size] -> this layer's cache
 struct CacheWrite {
   static constexpr std::string_view kName = "cache_write";
   Heads heads;
 };
-// queries, cache -> [T, heads.queries, heads.size]
+// queries, cache -> [T, heads.queries, heads.value_size()]
 struct Attention {
   static constexpr std::string_view kName = "attention";
   Heads heads;
   float scale;
   int64_t window;            // The positions that a token sees, its own included; zero for all.
   std::vector<float> sinks;  // Empty, or for each head one more logit, which has no value.
+};
+
+// A causal convolution of each channel along its sequence.
+// [T, channels] -> the same; state: each sequence's last taps - 1 inputs
+struct Convolution {
+  static constexpr std::string_view kName = "convolution";
+  int64_t channels;
+  int64_t taps;
+  std::vector<float> weight;  // [channels, taps], the oldest tap first.
+  std::vector<float> bias;    // Empty, or for each channel.
+  bool silu;
+
+  int64_t state_floats() const { return (taps - 1) * channels; }
+};
+// Mamba-2's recurrence. For each head, with d = softplus(dt + dt_bias) and the B and C of the head's group:
+// S = exp(d * decay) * S + d * outer(x, B); y = S . C + skip * x.
+// [T, x of each head | B of each group | C of each group], dt [T, heads] -> [T, heads, head_size]; state: S
+struct Scan {
+  static constexpr std::string_view kName = "scan";
+  int64_t heads;
+  int64_t head_size;
+  int64_t groups;
+  int64_t state_size;
+  std::vector<float> decay;  // These three are for each head.
+  std::vector<float> skip;
+  std::vector<float> dt_bias;
+
+  int64_t inner() const { return heads * head_size; }
+  int64_t input_width() const { return inner() + 2 * groups * state_size; }
+  int64_t state_floats() const { return inner() * state_size; }
 };
 
 // Routing, and the plain ops that it lowers to.
@@ -200,7 +256,7 @@ struct NormRoute {
 struct GateUp {
   static constexpr std::string_view kName = "gate+up+glu";
   Linear gate;
-  Linear up;
+  std::optional<Linear> up;  // Without it, the gate serves as both.
   Activation activation;
   int top_k;
 };
@@ -220,7 +276,9 @@ struct NormQkv {
   Linear query;
   Linear key;
   Linear value;
-  Rope rope;
+  std::optional<RmsNorm> query_norm;  // Of each head.
+  std::optional<RmsNorm> key_norm;
+  std::optional<Rope> rope;
   Heads heads;
 };
 
@@ -230,6 +288,7 @@ using Op =
     std::variant<ops::Size, ops::Reshape, ops::Embed, ops::SelectOutputs, ops::RmsNorm, ops::Add, ops::Scale, ops::Glu,
                  ops::Matmul, ops::ExpertMatmul, ops::WeightedSum, ops::Rope, ops::CacheWrite, ops::Attention,
                  ops::Route, ops::AddBias, ops::Softmax, ops::Sigmoid, ops::MaskGroups, ops::TopK, ops::Gather,
-                 ops::Normalize, ops::NormRoute, ops::GateUp, ops::ProjectAdd, ops::NormQkv>;
+                 ops::Normalize, ops::NormRoute, ops::GateUp, ops::ProjectAdd, ops::NormQkv, ops::Columns, ops::Concat,
+                 ops::Multiply, ops::HeadMatmul, ops::Convolution, ops::Scan>;
 
 }  // namespace conclave

@@ -24,7 +24,10 @@ Extent elements(const Shape& shape) {
 
 std::string to_string(Extent extent) {
   if (!extent.symbol) return std::to_string(extent.factor);
-  const char* name = extent.symbol == kTokens.symbol ? "T" : extent.symbol == kOutputs.symbol ? "O" : "C";
+  const char* name = extent.symbol == kTokens.symbol      ? "T"
+                     : extent.symbol == kOutputs.symbol   ? "O"
+                     : extent.symbol == kSequences.symbol ? "S"
+                                                          : "C";
   return extent.factor == 1 ? name : std::to_string(extent.factor) + name;
 }
 

@@ -11,6 +11,7 @@ struct Sizes {
   int64_t tokens = 0;        // In a step.
   int64_t outputs = 0;       // Of those, the ones that need logits.
   int64_t cache_tokens = 0;  // In the pool of pages.
+  int64_t sequences = 1;     // That can hold recurrent state at once.
 };
 
 // A whole number, or a multiple of one open size.
@@ -29,6 +30,7 @@ struct Extent {
 inline constexpr Extent kTokens{1, &Sizes::tokens};
 inline constexpr Extent kOutputs{1, &Sizes::outputs};
 inline constexpr Extent kCacheTokens{1, &Sizes::cache_tokens};
+inline constexpr Extent kSequences{1, &Sizes::sequences};
 
 // Both throw if the result is no Extent.
 Extent operator*(Extent left, Extent right);

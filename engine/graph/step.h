@@ -15,12 +15,20 @@ struct Row {
   Token token;
   int32_t position;
   const int32_t* pages;  // Its sequence's page table, through this position.
+  int32_t slot = 0;      // Where its sequence's recurrent state is. Position zero starts that afresh.
 };
 
 // A flat, ragged batch. The rows of a sequence are adjacent and in order.
 struct Step {
   std::span<const Row> rows;
   std::span<const int32_t> outputs;  // The rows that need logits.
+
+  // One past the last row of the sequence that has row `first`.
+  size_t sequence_end(size_t first) const {
+    size_t end = first;
+    while (end < rows.size() && rows[end].pages == rows[first].pages) ++end;
+    return end;
+  }
 };
 
 }  // namespace conclave

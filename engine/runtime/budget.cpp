@@ -9,7 +9,7 @@
 namespace conclave {
 
 CacheBudget plan_cache(const MemoryNeeds& needs, uint64_t available_bytes) {
-  const uint64_t page_bytes = needs.cache_bytes_per_token * kPageTokens;
+  const uint64_t page_bytes = std::max<uint64_t>(needs.cache_bytes_per_token, 1) * kPageTokens;
   const uint64_t spare = available_bytes - std::min(available_bytes, needs.fixed_bytes);
   // Unless asked for more, the cache leaves half of the spare memory to the rest of the machine.
   const int64_t possible_pages = spare / page_bytes, modest_pages = possible_pages / 2;

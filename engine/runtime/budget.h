@@ -5,7 +5,7 @@
 namespace conclave {
 
 struct MemoryNeeds {
-  uint64_t fixed_bytes;  // Weights and the arena.
+  uint64_t fixed_bytes;  // Weights, the arena and recurrent state.
   uint64_t cache_bytes_per_token;
   int64_t trained_context;
   int64_t wanted_context;  // Zero leaves it to the budget.

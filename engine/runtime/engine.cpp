@@ -44,9 +44,9 @@ Engine::Engine(const EngineOptions& options) {
   const Plan plan = make_plan(std::move(model.graph), backend, options.fuse ? Fusion::on : Fusion::off);
 
   const int64_t running = std::min(options.parallel, options.step_tokens);
-  Sizes capacity{.tokens = options.step_tokens, .outputs = running, .cache_tokens = 1};
+  Sizes capacity{.tokens = options.step_tokens, .outputs = running, .cache_tokens = 1, .sequences = running};
   const MemoryPlan memory = plan_memory(plan.graph, backend, capacity);
-  const CacheBudget budget = plan_cache({.fixed_bytes = checkpoint.bytes() + memory.arena_bytes,
+  const CacheBudget budget = plan_cache({.fixed_bytes = checkpoint.bytes() + memory.arena_bytes + memory.state_bytes,
                                          .cache_bytes_per_token = memory.cache_bytes,
                                          .trained_context = model.config.context_length,
                                          .wanted_context = options.context,

@@ -40,6 +40,12 @@ void Scheduler::release_pages(Sequence& sequence) {
   sequence.computed = 0;
 }
 
+int32_t Scheduler::free_slot() const {
+  int32_t slot = 0;
+  while (std::ranges::find(running_, slot, &Sequence::slot) != running_.end()) ++slot;
+  return slot;
+}
+
 void Scheduler::add_rows(Sequence& sequence) {
   int64_t count = std::min(sequence.pending(), limits_.step_tokens - std::ssize(batch_.rows));
   if (sequence.computed < sequence.chunk_border)
@@ -47,7 +53,8 @@ void Scheduler::add_rows(Sequence& sequence) {
   if (count == 0) return;
   batch_.parts.push_back({sequence.id, sequence.computed, count == sequence.pending()});
   for (; count > 0; --count, ++sequence.computed) {
-    batch_.rows.push_back({sequence.tokens[sequence.computed], sequence.computed, sequence.pages.data()});
+    batch_.rows.push_back(
+        {sequence.tokens[sequence.computed], sequence.computed, sequence.pages.data(), sequence.slot});
   }
   if (sequence.pending() == 0) batch_.outputs.push_back(std::ssize(batch_.rows) - 1);
 }
@@ -64,6 +71,7 @@ const Scheduler::Batch& Scheduler::schedule() {
     waiting_.splice(waiting_.begin(), running_, newest);
   }
   while (!waiting_.empty() && std::ssize(running_) < limits_.running && reserve_pages(waiting_.front())) {
+    waiting_.front().slot = free_slot();
     running_.splice(running_.end(), waiting_, waiting_.begin());
   }
 

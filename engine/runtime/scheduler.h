@@ -54,12 +54,14 @@ class Scheduler {
     int32_t chunk_border;
     int32_t computed = 0;
     std::vector<int32_t> pages;
+    int32_t slot = 0;  // For recurrent state, while it runs.
 
     int64_t pending() const { return std::ssize(tokens) - computed; }
   };
 
   bool reserve_pages(Sequence& sequence);
   void release_pages(Sequence& sequence);
+  int32_t free_slot() const;
   void add_rows(Sequence& sequence);
 
   Limits limits_;

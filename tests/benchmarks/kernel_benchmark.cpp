@@ -38,8 +38,7 @@ void attention(benchmark::State& state) {
 
   CpuBackend backend(1);
   const Kernel kernel = backend.build(ops::Attention{heads, 1, 0}, {.tokens = tokens});
-  std::vector<std::byte> cache(pages.size() * kPageTokens * backend.cache_bytes_per_token(heads.keys, heads.size),
-                               std::byte{0x2C});
+  std::vector<std::byte> cache(pages.size() * kPageTokens * backend.cache_bytes_per_token(heads), std::byte{0x2C});
   std::vector<float> x = testing::RandomWeights().normal(tokens * heads.queries * heads.size), y(x.size());
   const Buffer in[] = {{x.data(), std::ssize(x)}, {cache.data()}}, out{y.data(), std::ssize(y)};
   while (state.KeepRunning()) kernel({{rows}, in, {&out, 1}});

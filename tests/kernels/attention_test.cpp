@@ -43,6 +43,26 @@ TEST_P(BackendTest, FusedAttentionInputGivesTheQueriesAndTheCache) {
   }
 }
 
+TEST_P(BackendTest, LatentAttentionReadsItsValuesFromTheKeys) {
+  for (const Heads heads : {Heads{4, 1, 48, 32}, Heads{20, 1, 27, 21}, Heads{2, 2, 80, 64}}) {
+    SCOPED_TRACE(heads.size);
+    const ValueId queries = input(300, heads.queries * heads.size), keys = input(300, heads.keys * heads.size);
+    check({g.attention(queries, keys, std::nullopt, {heads, 0.2F, 0})}, 300, kHalfPrecision);
+  }
+}
+
+TEST_P(BackendTest, FusedAttentionInputWithHeadNormsAndNoRope) {
+  const Heads heads{4, 2, 12};
+  const ValueId x = norm(input(9, 30), 30);
+  const auto project = [&](int64_t count) {
+    const ValueId rows = g.matmul(x, weights.linear(weight_format("F16"), count * heads.size, 30));
+    return g.reshape(rows, {g.size(kTokens), g.size(count), g.size(heads.size)});
+  };
+  const ValueId queries = norm(project(heads.queries), heads.size), keys = norm(project(heads.keys), heads.size);
+  const ValueId mixed = g.attention(queries, keys, project(heads.keys), {heads, 0.3F, 0});
+  EXPECT_THAT(check({queries, mixed}, 9, kHalfPrecision), ElementsAre("embed", "norm+qkv+rope+cache", "attention"));
+}
+
 TEST_P(BackendTest, ValuesBeyondHalfPrecisionStayFinite) {
   const ValueId x = input(5, 8, 1e6F), mixed = g.attention(x, x, x, {{1, 1, 8}, 1, 0});
   const auto backend = GetParam().make(1);

@@ -100,6 +100,23 @@ TEST_P(BackendTest, DenseGatedBlock) {
   }
 }
 
+TEST_P(BackendTest, SquaredReluFusesWithItsOneProduct) {
+  const ValueId up = g.matmul(input(19, 45), weights.linear(weight_format("F32"), 77, 45));
+  EXPECT_THAT(check({g.glu(up, up, {.rectify = true})}, 19, 1e-5), ElementsAre("embed", "gate+up+glu"));
+}
+
+TEST_P(BackendTest, EachHeadHasItsOwnMatrix) {
+  for (const char* name : {"BF16", "Q5_0"}) {
+    const WeightFormat& format = weight_format(name);
+    check({g.head_matmul(input(170, 3 * 64), weights.linear(format, 21, 64, 3))}, 170, tolerance_for(format));
+  }
+}
+
+TEST_P(BackendTest, RowsAreCutJoinedMultipliedAndNormedInGroups) {
+  const ValueId x = input(130, 70), joined = g.concat(g.columns(x, 45, 25), g.columns(x, 0, 45));
+  check({joined, g.multiply(x, joined), g.rms_norm(x, weights.normal(70), 1e-5F, 5)}, 130, 1e-6);
+}
+
 TEST_P(BackendTest, ExpertBlockWithMixedFormatsAndASharedExpert) {
   const std::span<const WeightFormat> formats = weight_formats();
   for (size_t f = 0; f < formats.size(); ++f) {

@@ -7,16 +7,14 @@
 #include "engine/core/arithmetic.h"
 
 namespace conclave::cpu {
+namespace {
 
-void Assignment::reserve(Scratch& scratch, int64_t tokens, int top_k) {
-  scratch.reserve(tokens * std::max(top_k, 1) * (2 * sizeof(int32_t) + sizeof(Group)));
-}
-
-Assignment Assignment::sort(Scratch& scratch, const int32_t* ids, int64_t tokens, int top_k) {
-  const int64_t slots = std::max(top_k, 1), total = tokens * slots;
+template <class ExpertOf>
+Assignment group_by_expert(Scratch& scratch, int64_t tokens, int64_t slots, const ExpertOf& expert_of) {
+  using Group = Assignment::Group;
+  const int64_t total = tokens * slots;
   int32_t *sorted_tokens = scratch.as<int32_t>(), *sorted_rows = sorted_tokens + total;
   Group *const groups = reinterpret_cast<Group*>(sorted_rows + total), *group = groups;
-  const auto expert_of = [&](int64_t index) { return ids ? ids[index] : 0; };
 
   std::array<int32_t, kMaxExperts> places{};
   int32_t experts = 0;
@@ -41,6 +39,20 @@ Assignment Assignment::sort(Scratch& scratch, const int32_t* ids, int64_t tokens
     }
   }
   return {tokens, total, {groups, group}};
+}
+
+}  // namespace
+
+void Assignment::reserve(Scratch& scratch, int64_t tokens, int top_k) {
+  scratch.reserve(tokens * std::max(top_k, 1) * (2 * sizeof(int32_t) + sizeof(Group)));
+}
+
+Assignment Assignment::sort(Scratch& scratch, const int32_t* ids, int64_t tokens, int top_k) {
+  return group_by_expert(scratch, tokens, std::max(top_k, 1), [&](int64_t index) { return ids ? ids[index] : 0; });
+}
+
+Assignment Assignment::by_head(Scratch& scratch, int64_t tokens, int heads) {
+  return group_by_expert(scratch, tokens * heads, 1, [&](int32_t index) { return index % heads; });
 }
 
 }  // namespace conclave::cpu

@@ -22,6 +22,9 @@ struct Assignment {
   // `ids` is null for a dense product. The result lives in `scratch`.
   static Assignment sort(Scratch& scratch, const int32_t* ids, int64_t tokens, int top_k);
 
+  // For rows of shape [tokens, heads], each of which goes to its own head.
+  static Assignment by_head(Scratch& scratch, int64_t tokens, int heads);
+
   int64_t tokens;
   int64_t rows;
   std::span<const Group> groups;  // By ascending expert.

@@ -21,11 +21,12 @@ struct QueryTile {
 class Attention {
  public:
   Attention(const ops::Attention& op, Workspace& workspace, const Sizes& capacity)
-      : op_(op), workspace_(&workspace), layout_{op.heads.size}, group_(op.heads.queries / op.heads.keys) {
+      : op_(op), workspace_(&workspace), layout_(op.heads), group_(op.heads.queries / op.heads.keys) {
     workspace.order.reserve(capacity.tokens * divide_up(group_, kAttentionRows) * sizeof(QueryTile));
     workspace.between.reserve(kSplitBytes);
-    workspace.reserve_own(kAttentionRows * (layout_.padded() + kAttentionBlock + 2 * layout_.partial_floats()) *
-                          sizeof(float));
+    workspace.reserve_own(kAttentionRows * (layout_.size + kAttentionBlock + 2 * layout_.partial_floats()) *
+                              sizeof(float) +
+                          kPageTokens * layout_.padded() * sizeof(Half));
   }
 
   void operator()(const Call& call) const {
@@ -64,15 +65,16 @@ class Attention {
     Task(const Attention& owner, const Call& call, const QueryTile& tile, int64_t head, int worker)
         : owner_(owner), call_(call), tile_(tile), head_(head) {
       const HeadLayout& layout = owner.layout_;
-      queries_ = owner.workspace_->own[worker].as<float>();
-      scores_ = queries_ + kAttentionRows * layout.padded();
+      values_ = owner.workspace_->own[worker].as<Half>();
+      scores_ = reinterpret_cast<float*>(values_ + kPageTokens * layout.padded());
       spare_ = scores_ + kAttentionRows * kAttentionBlock;
       totals_ = spare_ + kAttentionRows * layout.partial_floats();
+      queries_ = totals_ + kAttentionRows * layout.partial_floats();
       for (int r = 0; r < tile.rows; ++r) {
         const int32_t position = call.step.rows[(tile.first + r) / owner.group_].position;
         begin_[r] = owner.window_start(position);
         end_[r] = position + 1;
-        const float* query = call.in[0].floats() + offset(r);
+        const float* query = call.in[0].floats() + index_of(r) * layout.size;
         for (int64_t i = 0; i < layout.size; ++i) queries_[r * layout.size + i] = query[i] * owner.op_.scale;
       }
     }
@@ -90,7 +92,8 @@ class Attention {
            .begin = begin_,
            .end = end_,
            .scores = scores_,
-           .partials = partials});
+           .partials = partials,
+           .values = values_});
       return partials;
     }
 
@@ -115,22 +118,22 @@ class Attention {
       for (int r = 0; r < tile_.rows; ++r) {
         const float* total = totals_ + r * stride;
         const float factor = 1 / total[layout.total_index()];
-        float* out = call_.out[0].floats() + offset(r);
-        for (int64_t i = 0; i < layout.size; ++i) out[i] = total[i] * factor;
+        float* out = call_.out[0].floats() + index_of(r) * layout.value_size;
+        for (int64_t i = 0; i < layout.value_size; ++i) out[i] = total[i] * factor;
       }
     }
 
    private:
     int64_t query_head(int r) const { return head_ * owner_.group_ + (tile_.first + r) % owner_.group_; }
-    int64_t offset(int r) const {
-      const Heads& heads = owner_.op_.heads;
-      return ((tile_.first + r) / owner_.group_ * heads.queries + query_head(r)) * heads.size;
+    int64_t index_of(int r) const {
+      return (tile_.first + r) / owner_.group_ * owner_.op_.heads.queries + query_head(r);
     }
 
     const Attention& owner_;
     const Call& call_;
     const QueryTile& tile_;
     int64_t head_;
+    Half* values_;
     float *queries_, *scores_, *spare_, *totals_;
     int32_t begin_[kAttentionRows], end_[kAttentionRows];
   };
@@ -143,7 +146,7 @@ class Attention {
     QueryTile *const tiles = workspace_->order.as<QueryTile>(), *tile = tiles;
     int64_t blocks_before = 0;
     for (size_t start = 0, end = 0; start < step.rows.size(); start = end) {
-      while (end < step.rows.size() && step.rows[end].pages == step.rows[start].pages) ++end;
+      end = step.sequence_end(start);
       for (int32_t first = start * group_, last = end * group_; first < last; first += kAttentionRows) {
         const int32_t rows = std::min(kAttentionRows, last - first);
         const int32_t first_block = window_start(step.rows[first / group_].position) / kAttentionBlock;

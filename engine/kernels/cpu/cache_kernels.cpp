@@ -1,3 +1,4 @@
+#include "engine/core/arithmetic.h"
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/cpu/projection.h"
 #include "engine/kernels/reference/rows.h"
@@ -5,14 +6,17 @@
 namespace conclave::cpu {
 namespace {
 
+size_t scratch_bytes(const Heads& heads) { return round_up(heads.size, kPanelRows) * sizeof(Half); }
+
 void write_token(const VectorKernels& kernels, const Heads& heads, const Row& row, const float* keys,
                  const float* values, const Buffer& cache, Half* scratch) {
-  const HeadLayout layout{heads.size};
+  const HeadLayout layout(heads);
   const int64_t page = row.pages[row.position / kPageTokens], slot = row.position % kPageTokens;
   for (int64_t h = 0; h < heads.keys; ++h) {
     Half* head = static_cast<Half*>(cache.data) + (page * heads.keys + h) * layout.halves();
     kernels.to_halves(keys + h * heads.size, heads.size, scratch);
     for (int64_t i = 0; i < heads.size; ++i) head[i * kPageTokens + slot] = scratch[i];
+    if (heads.latent) continue;
     kernels.to_halves(values + h * heads.size, heads.size, head + layout.values_offset() + slot * layout.padded());
   }
 }
@@ -20,12 +24,12 @@ void write_token(const VectorKernels& kernels, const Heads& heads, const Row& ro
 }  // namespace
 
 Kernel build(const ops::CacheWrite& op, Workspace& workspace, const Sizes&) {
-  workspace.reserve_own(HeadLayout{op.heads.size}.padded() * sizeof(Half));
+  workspace.reserve_own(scratch_bytes(op.heads));
   return [heads = op.heads, &workspace](const Call& call) {
     const int64_t width = heads.keys * heads.size;
     workspace.pool.run(std::ssize(call.step.rows), [&](int64_t t, int worker) {
       write_token(workspace.kernels, heads, call.step.rows[t], call.in[0].floats() + t * width,
-                  call.in[1].floats() + t * width, call.out[0], workspace.own[worker].as<Half>());
+                  call.in.back().floats() + t * width, call.out[0], workspace.own[worker].as<Half>());
     });
   };
 }
@@ -33,8 +37,9 @@ Kernel build(const ops::CacheWrite& op, Workspace& workspace, const Sizes&) {
 Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity) {
   const auto qkv = share(Projection({&op.query, &op.key, &op.value}, workspace, capacity.tokens));
   workspace.between.reserve(2 * capacity.tokens * op.key.weight.rows * sizeof(float));
-  workspace.reserve_own(std::max<size_t>(op.norm.weight.size(), HeadLayout{op.heads.size}.padded()) * sizeof(float));
-  return [qkv, norm = op.norm, rope = op.rope, heads = op.heads, &workspace](const Call& call) {
+  workspace.reserve_own(std::max(op.norm.weight.size() * sizeof(float), scratch_bytes(op.heads)));
+  return [qkv, norm = op.norm, query_norm = op.query_norm, key_norm = op.key_norm, rope = op.rope, heads = op.heads,
+          &workspace](const Call& call) {
     const int64_t tokens = std::ssize(call.step.rows), width = std::ssize(norm.weight);
     const Assignment assignment = qkv->prepare(tokens, nullptr, [&](int64_t t, int worker) {
       float* normed = workspace.own[worker].as<float>();
@@ -46,8 +51,14 @@ Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity
     qkv->project(assignment, {queries, keys, values});
     workspace.pool.run(tokens, [&](int64_t t, int worker) {
       const Row& row = call.step.rows[t];
-      reference::rope(rope, row.position, std::span(queries + t * query_width, query_width));
-      reference::rope(rope, row.position, std::span(keys + t * key_width, key_width));
+      const auto finish_heads = [&](std::span<float> x, const std::optional<ops::RmsNorm>& head_norm) {
+        for (size_t at = 0; head_norm && at < x.size(); at += heads.size) {
+          workspace.kernels.rms_norm(&x[at], head_norm->weight.data(), head_norm->epsilon, heads.size, &x[at]);
+        }
+        if (rope) reference::rope(*rope, row.position, x);
+      };
+      finish_heads(std::span(queries + t * query_width, query_width), query_norm);
+      finish_heads(std::span(keys + t * key_width, key_width), key_norm);
       write_token(workspace.kernels, heads, row, keys + t * key_width, values + t * key_width, call.out[1],
                   workspace.own[worker].as<Half>());
     });

@@ -15,7 +15,7 @@ template <class T>
 std::vector<const Linear*> matrices_of(const T& op) {
   if constexpr (requires { op.linear; }) return {&op.linear};
   if constexpr (requires { op.router; }) return {&op.router};
-  if constexpr (requires { op.gate; }) return {&op.gate, &op.up};
+  if constexpr (requires { op.gate; }) return {&op.gate, op.up ? &*op.up : nullptr};
   if constexpr (requires { op.query; }) return {&op.query, &op.key, &op.value};
   return {};
 }
@@ -37,6 +37,7 @@ Choice CpuBackend::select(const Op& op) const {
         if constexpr (!HasKernel<T>) return reference_.select(op);
         std::string kernel = workspace_.kernels.name;
         for (const Linear* linear : matrices_of(held)) {
+          if (!linear) continue;
           const WeightFormat& format = *linear->weight.format;
           kernel += fmt::format(" {}*{}", format.name, workspace_.kernels.products(format.index).arithmetic);
         }
@@ -57,8 +58,8 @@ Kernel CpuBackend::build(const Op& op, const Sizes& capacity) {
       op);
 }
 
-size_t CpuBackend::cache_bytes_per_token(int64_t heads, int64_t head_size) const {
-  return heads * cpu::HeadLayout{head_size}.halves() / kPageTokens * sizeof(Half);
+size_t CpuBackend::cache_bytes_per_token(const Heads& heads) const {
+  return heads.keys * cpu::HeadLayout(heads).halves() / kPageTokens * sizeof(Half);
 }
 
 }  // namespace conclave

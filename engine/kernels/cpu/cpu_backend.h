@@ -15,7 +15,7 @@ class CpuBackend : public Backend {
   std::string name() const override;
   Choice select(const Op& op) const override;
   Kernel build(const Op& op, const Sizes& capacity) override;
-  size_t cache_bytes_per_token(int64_t heads, int64_t head_size) const override;
+  size_t cache_bytes_per_token(const Heads& heads) const override;
   std::shared_ptr<std::byte> allocate(size_t bytes) override { return reference_.allocate(bytes); }
 
  private:

@@ -83,6 +83,11 @@ Kernel build(const ops::ExpertMatmul& op, Workspace& workspace, const Sizes& cap
   };
 }
 
+Kernel build(const ops::HeadMatmul& op, Workspace& workspace, const Sizes& capacity) {
+  const auto product = share(Projection({&op.linear}, workspace, capacity.tokens * op.linear.weight.experts()));
+  return [product](const Call& call) { product->project(product->prepare_heads(call.in[0]), {call.out[0].floats()}); };
+}
+
 Kernel build(const ops::NormRoute& op, Workspace& workspace, const Sizes& capacity) {
   const auto router = share(Projection({&op.router}, workspace, capacity.tokens));
   workspace.between.reserve(capacity.tokens * op.routing.experts * sizeof(float));
@@ -103,7 +108,7 @@ Kernel build(const ops::NormRoute& op, Workspace& workspace, const Sizes& capaci
 }
 
 Kernel build(const ops::GateUp& op, Workspace& workspace, const Sizes& capacity) {
-  const auto both = share(Projection({&op.gate, &op.up}, workspace, capacity.tokens, op.top_k));
+  const auto both = share(Projection({&op.gate, op.up ? &*op.up : nullptr}, workspace, capacity.tokens, op.top_k));
   return [both, activation = op.activation, routed = op.top_k > 0, &workspace](const Call& call) {
     const Assignment assignment = both->prepare(call.in[0], routed ? call.in[1].ids() : nullptr);
     const int64_t panels = both->matrix().panels();
@@ -111,7 +116,8 @@ Kernel build(const ops::GateUp& op, Workspace& workspace, const Sizes& capacity)
       const Assignment::Group& group = assignment.groups[task / panels];
       const int64_t panel = task % panels;
       float* gate = both->multiply(0, group, panel, worker);
-      workspace.kernels.glu(activation, gate, both->multiply(1, group, panel, worker), group.count * kPanelRows, gate);
+      const float* up = both->size() > 1 ? both->multiply(1, group, panel, worker) : gate;
+      workspace.kernels.glu(activation, gate, up, group.count * kPanelRows, gate);
       both->scatter(0, group, panel, gate, call.out[0].floats());
     });
   };

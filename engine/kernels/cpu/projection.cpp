@@ -16,6 +16,7 @@ Projection::Projection(std::initializer_list<const Linear*> linears, Workspace& 
     : workspace_(&workspace), top_k_(top_k), input_per_slot_(input_per_slot) {
   size_t input_bytes = 0;
   for (const Linear* linear : linears) {
+    if (!linear) continue;
     const PackedMatrix& added = matrices_.emplace_back(*linear, workspace);
     size_t twin = 0;
     while (matrices_[twin].kernels().prepare != added.kernels().prepare) ++twin;
@@ -41,6 +42,14 @@ void Projection::prepare_row(int64_t index, const float* x) const {
 Assignment Projection::prepare(const Buffer& x, const int32_t* ids) const {
   const int64_t columns = matrix().columns();
   return prepare(x.elements / columns, ids, [&](int64_t index, int) { return x.floats() + index * columns; });
+}
+
+Assignment Projection::prepare_heads(const Buffer& x) const {
+  const int64_t heads = matrix().experts(), columns = matrix().columns(), tokens = x.elements / columns / heads;
+  workspace_->pool.run(tokens, [&](int64_t t, int) {
+    for (int64_t index = t * heads; index < (t + 1) * heads; ++index) prepare_row(index, x.floats() + index * columns);
+  });
+  return Assignment::by_head(workspace_->order, tokens, heads);
 }
 
 float* Projection::multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const {

@@ -14,10 +14,12 @@ namespace conclave::cpu {
 // Matrices that take the same input, such as gate and up. The input is rounded once for all that round it alike.
 class Projection {
  public:
-  // With a `top_k` of zero the matrices are dense. With `input_per_slot` the input is [K, T, columns].
+  // A null matrix is left out. With a `top_k` of zero the matrices are dense. With `input_per_slot` the input is [K, T,
+  // columns].
   Projection(std::initializer_list<const Linear*> linears, Workspace& workspace, int64_t max_tokens, int top_k = 0,
              bool input_per_slot = false);
 
+  size_t size() const { return matrices_.size(); }
   const PackedMatrix& matrix(size_t index = 0) const { return matrices_[index]; }
 
   // Rounds the inputs, and groups them by expert. `row(index, worker)` gives one; it may use the worker's scratch.
@@ -27,6 +29,7 @@ class Projection {
     return Assignment::sort(workspace_->order, ids, input_per_slot_ ? rows / top_k_ : rows, top_k_);
   }
   Assignment prepare(const Buffer& x, const int32_t* ids = nullptr) const;
+  Assignment prepare_heads(const Buffer& x) const;
 
   // A group's results for one panel, as [count, kPanelRows]. They lie in the worker's scratch, one place to a matrix.
   float* multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const;

@@ -5,6 +5,28 @@
 #include "engine/kernels/reference/rows.h"
 
 namespace conclave::cpu {
+namespace {
+
+// Less than this is not worth a task.
+constexpr int64_t kRunFloats = 4096;
+
+// Calls task(first, length) for runs of at most `run` that cover `count`.
+template <class Task>
+void for_each_run(Workspace& workspace, int64_t count, int64_t run, const Task& task) {
+  workspace.pool.run(divide_up(count, run),
+                     [&](int64_t index, int) { task(index * run, std::min(run, count - index * run)); });
+}
+
+template <class Combine>
+Kernel elementwise(Workspace& workspace, Combine combine) {
+  return [combine, &workspace](const Call& call) {
+    for_each_run(workspace, call.out[0].elements, kRunFloats, [&](int64_t at, int64_t size) {
+      combine(call.in[0].floats() + at, call.in[1].floats() + at, size, call.out[0].floats() + at);
+    });
+  };
+}
+
+}  // namespace
 
 Kernel build(const ops::Embed& op, Workspace& workspace, const Sizes&) {
   return [table = op.table, &workspace](const Call& call) {
@@ -16,23 +38,51 @@ Kernel build(const ops::Embed& op, Workspace& workspace, const Sizes&) {
 
 Kernel build(const ops::RmsNorm& op, Workspace& workspace, const Sizes&) {
   return [op, &workspace](const Call& call) {
-    const int64_t width = std::ssize(op.weight);
+    const int64_t width = std::ssize(op.weight) / op.groups;
     workspace.pool.run(call.in[0].elements / width, [&](int64_t r, int) {
-      workspace.kernels.rms_norm(call.in[0].floats() + r * width, op.weight.data(), op.epsilon, width,
+      workspace.kernels.rms_norm(call.in[0].floats() + r * width, &op.weight[r % op.groups * width], op.epsilon, width,
                                  call.out[0].floats() + r * width);
     });
   };
 }
 
-Kernel build(const ops::Glu& op, Workspace& workspace, const Sizes&) {
+Kernel build(const ops::Columns& op, Workspace& workspace, const Sizes&) {
   return [op, &workspace](const Call& call) {
-    constexpr int64_t kRun = 4096;
-    workspace.pool.run(divide_up(call.out[0].elements, kRun), [&](int64_t run, int) {
-      const int64_t at = run * kRun;
-      workspace.kernels.glu(op.activation, call.in[0].floats() + at, call.in[1].floats() + at,
-                            std::min(kRun, call.out[0].elements - at), call.out[0].floats() + at);
-    });
+    for_each_run(
+        workspace, call.out[0].elements / op.count, divide_up(kRunFloats, op.count), [&](int64_t first, int64_t rows) {
+          for (int64_t r = first; r < first + rows; ++r) {
+            std::copy_n(call.in[0].floats() + r * op.width + op.first, op.count, call.out[0].floats() + r * op.count);
+          }
+        });
   };
+}
+
+Kernel build(const ops::Concat& op, Workspace& workspace, const Sizes&) {
+  return [op, width = op.left + op.right, &workspace](const Call& call) {
+    for_each_run(
+        workspace, call.out[0].elements / width, divide_up(kRunFloats, width), [&](int64_t first, int64_t rows) {
+          for (int64_t r = first; r < first + rows; ++r) {
+            float* middle = std::copy_n(call.in[0].floats() + r * op.left, op.left, call.out[0].floats() + r * width);
+            std::copy_n(call.in[1].floats() + r * op.right, op.right, middle);
+          }
+        });
+  };
+}
+
+Kernel build(const ops::Add&, Workspace& workspace, const Sizes&) {
+  return elementwise(workspace, [](const float* x, const float* y, int64_t size, float* out) {
+    std::transform(x, x + size, y, out, std::plus());
+  });
+}
+
+Kernel build(const ops::Multiply&, Workspace& workspace, const Sizes&) {
+  return elementwise(workspace, [](const float* x, const float* y, int64_t size, float* out) {
+    std::transform(x, x + size, y, out, std::multiplies());
+  });
+}
+
+Kernel build(const ops::Glu& op, Workspace& workspace, const Sizes&) {
+  return elementwise(workspace, std::bind_front(workspace.kernels.glu, op.activation));
 }
 
 Kernel build(const ops::WeightedSum& op, Workspace& workspace, const Sizes&) {

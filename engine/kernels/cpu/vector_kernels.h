@@ -45,12 +45,17 @@ inline constexpr int kAttentionBlock = 256;
 inline constexpr int kAttentionRows = 24;
 
 // One head's part of a cache page, in halves: keys as [size, kPageTokens], then values as [kPageTokens, padded()].
+// Latent heads store no values.
 struct HeadLayout {
-  int64_t size;
+  explicit HeadLayout(const Heads& heads) : size(heads.size), value_size(heads.value_size()), latent(heads.latent) {}
 
-  int64_t padded() const { return (size + 31) / 32 * 32; }
+  int64_t size;
+  int64_t value_size;
+  bool latent;
+
+  int64_t padded() const { return (value_size + 31) / 32 * 32; }
   int64_t values_offset() const { return size * kPageTokens; }
-  int64_t halves() const { return (size + padded()) * kPageTokens; }
+  int64_t halves() const { return (size + (latent ? 0 : padded())) * kPageTokens; }
 
   // A partial result is a weighted sum of values, the highest score, and the sum of the weights exp(score - highest).
   int64_t highest_index() const { return padded(); }
@@ -71,6 +76,36 @@ struct AttentionProduct {
   const int32_t* end;
   float* scores;    // Scratch of [rows, kAttentionBlock].
   float* partials;  // [rows, partial_floats()]
+  Half* values;     // Scratch of [kPageTokens, padded()], where a latent page is turned round.
+};
+
+// A convolution of some channels of one sequence. Every pointer is at the first of them, and has rows of `channels`.
+struct ConvolutionRun {
+  int64_t channels;
+  int64_t taps;
+  int64_t count;
+  int64_t tokens;
+  bool silu;
+  const float* weight;  // [taps, channels]
+  const float* bias;
+  const float* x;
+  const float* history;  // [taps - 1, channels]: the inputs before `x`.
+  float* y;
+};
+
+// The scan of one head of one sequence.
+struct ScanRun {
+  int64_t head_size;
+  int64_t state_size;
+  int64_t tokens;
+  float skip;
+  const float* steps;  // For each token: softplus(dt + dt_bias), and
+  const float* kept;   // the share of the state that it keeps.
+  const float *x, *b, *c;
+  int64_t input_stride;
+  float* y;
+  int64_t output_stride;
+  float* state;  // head_size * state_size, in a layout of the kernel's own.
 };
 
 struct VectorKernels {
@@ -81,6 +116,8 @@ struct VectorKernels {
   void (*to_halves)(const float* x, int64_t size, Half* out);  // Saturates, and pads to whole vectors with zeros.
   void (*attend)(const AttentionProduct&);
   void (*merge)(const HeadLayout&, const float* partial, float* into);
+  void (*convolve)(const ConvolutionRun&);
+  void (*scan)(const ScanRun&);
 };
 
 // Those that this processor can run, the fastest first.

@@ -50,10 +50,12 @@ void multiply(const Linear& linear, int64_t expert, const Buffer& in, const Buff
   }
 }
 
+int64_t cached_floats(const Heads& heads) { return (heads.latent ? 1 : 2) * heads.keys * heads.size; }
+
 // A position's keys, which its values follow.
 float* cached(const Buffer& cache, const Heads& heads, const Row& row, int32_t position) {
   const int64_t slot = int64_t{row.pages[position / kPageTokens]} * kPageTokens + position % kPageTokens;
-  return cache.floats() + slot * 2 * heads.keys * heads.size;
+  return cache.floats() + slot * cached_floats(heads);
 }
 
 void run(const ops::Embed& op, const Call& call) {
@@ -70,11 +72,25 @@ void run(const ops::SelectOutputs& op, const Call& call) {
 }
 
 void run(const ops::RmsNorm& op, const Call& call) {
-  map_rows(call, std::ssize(op.weight), [&](std::span<float> row, int64_t) {
+  map_rows(call, std::ssize(op.weight) / op.groups, [&](std::span<float> row, int64_t index) {
     const double root = std::sqrt(dot(row.data(), row.data(), std::ssize(row)) / row.size() + op.epsilon);
-    for (size_t i = 0; i < row.size(); ++i) row[i] = row[i] / root * op.weight[i];
+    for (size_t i = 0; i < row.size(); ++i) row[i] = row[i] / root * op.weight[index % op.groups * row.size() + i];
   });
 }
+
+void run(const ops::Columns& op, const Call& call) {
+  for (int64_t i = 0; i < call.out[0].elements; ++i) {
+    call.out[0].floats()[i] = call.in[0].floats()[i / op.count * op.width + op.first + i % op.count];
+  }
+}
+
+void run(const ops::Concat& op, const Call& call) {
+  const float *left = call.in[0].floats(), *right = call.in[1].floats();
+  for (int64_t i = 0; i < call.out[0].elements; ++i)
+    call.out[0].floats()[i] = i % (op.left + op.right) < op.left ? *left++ : *right++;
+}
+
+void run(const ops::Multiply&, const Call& call) { map_elements(call, std::multiplies()); }
 
 void run(const ops::Add&, const Call& call) { map_elements(call, std::plus()); }
 
@@ -86,7 +102,8 @@ void run(const ops::Glu& op, const Call& call) {
   const Activation& a = op.activation;
   map_elements(call, [&](float gate, float up) {
     gate = std::min(gate, a.limit);
-    return (std::clamp(up, -a.limit, a.limit) + a.up_offset) * gate * reference::sigmoid(a.sharpness * gate);
+    return (std::clamp(up, -a.limit, a.limit) + a.up_offset) * gate *
+           (a.rectify ? gate > 0 : reference::sigmoid(a.sharpness * gate));
   });
 }
 
@@ -100,6 +117,13 @@ void run(const ops::ExpertMatmul& op, const Call& call) {
   for (int64_t expert = 0; expert < op.linear.weight.experts(); ++expert) {
     multiply(op.linear, expert, call.in[0], call.out[0],
              [&](int64_t r) { return ids[r % tokens * op.top_k + r / tokens] == expert; });
+  }
+}
+
+void run(const ops::HeadMatmul& op, const Call& call) {
+  const int64_t heads = op.linear.weight.experts();
+  for (int64_t head = 0; head < heads; ++head) {
+    multiply(op.linear, head, call.in[0], call.out[0], [&](int64_t r) { return r % heads == head; });
   }
 }
 
@@ -124,7 +148,7 @@ void run(const ops::CacheWrite& op, const Call& call) {
     const Row& row = call.step.rows[t];
     float* keys = cached(call.out[0], op.heads, row, row.position);
     std::copy_n(call.in[0].floats() + t * width, width, keys);
-    std::copy_n(call.in[1].floats() + t * width, width, keys + width);
+    if (!op.heads.latent) std::copy_n(call.in[1].floats() + t * width, width, keys + width);
   }
 }
 
@@ -143,12 +167,47 @@ void run(const ops::Attention& op, const Call& call) {
     if (!op.sinks.empty()) weights.push_back(op.sinks[head]);
     reference::softmax(weights);
 
-    std::vector<double> sum(heads.size);
+    std::vector<double> sum(heads.value_size());
     for (int32_t p = first; p <= row.position; ++p) {
-      const float* value = cached(call.in[1], heads, row, p) + heads.keys * heads.size + key_offset;
-      for (int64_t i = 0; i < heads.size; ++i) sum[i] += double{weights[p - first]} * value[i];
+      const float* value =
+          cached(call.in[1], heads, row, p) + (heads.latent ? 0 : heads.keys * heads.size) + key_offset;
+      for (size_t i = 0; i < sum.size(); ++i) sum[i] += double{weights[p - first]} * value[i];
     }
-    std::copy(sum.begin(), sum.end(), call.out[0].floats() + index * heads.size);
+    std::copy(sum.begin(), sum.end(), call.out[0].floats() + index * sum.size());
+  }
+}
+
+float* state_of(const Call& call, const Row& row, int64_t floats) {
+  float* state = call.out[1].floats() + row.slot * floats;
+  if (row.position == 0) std::fill_n(state, floats, 0);
+  return state;
+}
+
+void run(const ops::Convolution& op, const Call& call) {
+  map_rows(call, op.channels, [&](std::span<float> row, int64_t t) {
+    float* state = state_of(call, call.step.rows[t], op.state_floats());
+    for (int64_t c = 0; c < op.channels; ++c, state += op.taps - 1) {
+      std::vector<float> seen(state, state + op.taps - 1);
+      seen.push_back(row[c]);
+      std::copy(seen.begin() + 1, seen.end(), state);
+      row[c] = dot(seen.data(), &op.weight[c * op.taps], op.taps) + (op.bias.empty() ? 0 : op.bias[c]);
+      if (op.silu) row[c] *= reference::sigmoid(row[c]);
+    }
+  });
+}
+
+void run(const ops::Scan& op, const Call& call) {
+  for (int64_t t = 0; t < std::ssize(call.step.rows); ++t) {
+    const float* x = call.in[0].floats() + t * op.input_width();
+    float* state = state_of(call, call.step.rows[t], op.state_floats());
+    for (int64_t i = 0; i < op.inner(); ++i, state += op.state_size) {
+      const int64_t head = i / op.head_size, group = head / (op.heads / op.groups);
+      const float *b = x + op.inner() + group * op.state_size, *c = b + op.groups * op.state_size;
+      const double step = reference::softplus(call.in[1].floats()[t * op.heads + head] + op.dt_bias[head]);
+      const double kept = std::exp(step * op.decay[head]);
+      for (int64_t n = 0; n < op.state_size; ++n) state[n] = kept * state[n] + step * x[i] * b[n];
+      call.out[0].floats()[t * op.inner() + i] = dot(state, c, op.state_size) + op.skip[head] * x[i];
+    }
   }
 }
 
@@ -217,8 +276,8 @@ Kernel ReferenceBackend::build(const Op& op, const Sizes&) {
       op);
 }
 
-size_t ReferenceBackend::cache_bytes_per_token(int64_t heads, int64_t head_size) const {
-  return 2 * heads * head_size * sizeof(float);
+size_t ReferenceBackend::cache_bytes_per_token(const Heads& heads) const {
+  return cached_floats(heads) * sizeof(float);
 }
 
 std::shared_ptr<std::byte> ReferenceBackend::allocate(size_t bytes) {

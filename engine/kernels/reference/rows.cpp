@@ -14,6 +14,8 @@ constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
 
 float sigmoid(float x) { return 1 / (1 + std::exp(-x)); }
 
+float softplus(float x) { return std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))); }
+
 void add_bias(std::span<float> row, std::span<const float> bias) {
   for (size_t i = 0; i < bias.size(); ++i) row[i] += bias[i];
 }

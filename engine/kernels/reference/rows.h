@@ -10,6 +10,7 @@
 namespace conclave::reference {
 
 float sigmoid(float x);
+float softplus(float x);
 void add_bias(std::span<float> row, std::span<const float> bias);
 void softmax(std::span<float> row);
 void mask_groups(std::span<float> scores, const Routing::Groups& groups);

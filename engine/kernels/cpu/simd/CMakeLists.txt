@@ -1,7 +1,7 @@
 # Compiles this folder for one instruction set, into a namespace of that name; the other arguments are its flags.
 # vector_kernels.cpp picks among the sets at run time.
 function(conclave_instruction_set name)
-  add_library(conclave_${name} OBJECT attention.cpp elementwise.cpp kernels.cpp products.cpp)
+  add_library(conclave_${name} OBJECT attention.cpp elementwise.cpp kernels.cpp products.cpp recurrent.cpp)
   conclave_compile_options(conclave_${name})
   target_compile_options(conclave_${name} PRIVATE ${ARGN})
   target_compile_definitions(conclave_${name} PRIVATE CONCLAVE_ISA=${name} HWY_COMPILE_ONLY_STATIC HWY_DISABLE_PCLMUL_AES)

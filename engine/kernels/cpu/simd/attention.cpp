@@ -65,6 +65,34 @@ void weigh(float* scores, int first, int begin, int end, int last, float& highes
   total = sum_of(sum);
 }
 
+// Turns the first rows of a page's keys, [size, kPageTokens], into values, [kPageTokens, padded].
+void transpose_latents(const HeadLayout& layout, const Half* keys, Half* values) {
+  constexpr int kSide = 8;
+  const hn::Full128<uint16_t> tag;
+  const int64_t padded = layout.padded();
+  int64_t row = 0;
+  for (; row + kSide <= layout.value_size; row += kSide) {
+    for (int slot = 0; slot < kPageTokens; slot += kSide) {
+      decltype(hn::Zero(tag)) square[kSide], mixed[kSide];
+      CONCLAVE_FOR (i, kSide) square[i] = hn::LoadU(tag, &keys[(row + i) * kPageTokens + slot].bits);
+      // Three perfect shuffles transpose a square of eight.
+      CONCLAVE_FOR (round, 3) {
+        CONCLAVE_FOR (i, kSide / 2) {
+          mixed[2 * i] = hn::InterleaveLower(tag, square[i], square[i + kSide / 2]);
+          mixed[2 * i + 1] = hn::InterleaveUpper(tag, square[i], square[i + kSide / 2]);
+        }
+        CONCLAVE_FOR (i, kSide) square[i] = mixed[i];
+      }
+      CONCLAVE_FOR (i, kSide) hn::StoreU(square[i], tag, &values[(slot + i) * padded + row].bits);
+    }
+  }
+  for (; row < padded; ++row) {
+    for (int slot = 0; slot < kPageTokens; ++slot) {
+      values[slot * padded + row] = row < layout.value_size ? keys[row * kPageTokens + slot] : Half{0};
+    }
+  }
+}
+
 }  // namespace
 
 void attend(const AttentionProduct& p) {
@@ -78,10 +106,11 @@ void attend(const AttentionProduct& p) {
     return p.head + p.pages[page] * p.page_stride;
   };
 
+  const int64_t values_offset = p.layout.latent ? 0 : p.layout.values_offset();
+
   for (int at = first; at < last; at += kTileColumns) {
     const int slot = at % kPageTokens;
-    const Half* next =
-        at - slot + kPageTokens < end ? page_at(at + kPageTokens) : page_at(begin) + p.layout.values_offset();
+    const Half* next = at - slot + kPageTokens < end ? page_at(at + kPageTokens) : page_at(begin) + values_offset;
     multiply_rows<false>(p.rows, {p.queries, size, page_at(at) + slot, kPageTokens, size, p.scores + at,
                                   kAttentionBlock, next + slot * size});
   }
@@ -95,8 +124,9 @@ void attend(const AttentionProduct& p) {
   for (int at = begin, count = 0; at < end; at += count) {
     const int slot = at % kPageTokens;
     count = HWY_MIN(kPageTokens - slot, end - at);
-    const Half* values = page_at(at) + p.layout.values_offset() + slot * padded;
-    const Half* next = at + count < end ? page_at(at + count) + p.layout.values_offset() : page_at(end);
+    if (p.layout.latent) transpose_latents(p.layout, page_at(at), p.values);
+    const Half* values = (p.layout.latent ? p.values : page_at(at) + values_offset) + slot * padded;
+    const Half* next = at + count < end ? page_at(at + count) + values_offset : page_at(end);
     for (int64_t column = 0; column < padded; column += kTileColumns) {
       multiply_rows<true>(p.rows, {p.scores + at, kAttentionBlock, values + column, padded, count, p.partials + column,
                                    partial_floats, next + column * kPageTokens});

@@ -23,12 +23,11 @@ void rms_norm(const float* x, const float* weight, float epsilon, int64_t size, 
 
 void glu(const Activation& activation, const float* gate, const float* up, int64_t size, float* out) {
   const Floats limit = splat(activation.limit), sharpness = splat(activation.sharpness);
-  const Floats up_offset = splat(activation.up_offset), one = splat(1);
+  const Floats up_offset = splat(activation.up_offset);
   for (int64_t i = 0; i < size; i += kLanes) {
     const Floats g = at_most(load_some(gate + i, size - i), limit), u = within(load_some(up + i, size - i), limit);
-    const Floats small = exp_of_negative(hn::Neg(hn::Abs(g * sharpness)));
-    const Floats sigmoid = hn::IfThenElse(g < splat(0), small, one) / (one + small);
-    store_some((u + up_offset) * g * sigmoid, out + i, size - i);
+    const Floats open = activation.rectify ? hn::IfThenElseZero(g > splat(0), splat(1)) : sigmoid(g * sharpness);
+    store_some((u + up_offset) * g * open, out + i, size - i);
   }
 }
 

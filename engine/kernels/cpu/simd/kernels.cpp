@@ -2,6 +2,7 @@
 
 namespace conclave::cpu::CONCLAVE_ISA {
 
-extern const VectorKernels kKernels = {HWY_STR(CONCLAVE_ISA), products, rms_norm, glu, to_halves, attend, merge};
+extern const VectorKernels kKernels = {
+    HWY_STR(CONCLAVE_ISA), products, rms_norm, glu, to_halves, attend, merge, convolve, scan};
 
 }  // namespace conclave::cpu::CONCLAVE_ISA

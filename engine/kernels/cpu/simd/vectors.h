@@ -84,11 +84,18 @@ HWY_INLINE Floats exp_of_negative(Floats x) {
   return hn::IfThenZeroElse(x < splat(-60), series * power);
 }
 
+HWY_INLINE Floats sigmoid(Floats x) {
+  const Floats small = exp_of_negative(hn::Neg(hn::Abs(x))), one = splat(1);
+  return hn::IfThenElse(x < splat(0), small, one) / (one + small);
+}
+
 const ProductKernels& products(int format);
 void rms_norm(const float* x, const float* weight, float epsilon, int64_t size, float* out);
 void glu(const Activation& activation, const float* gate, const float* up, int64_t size, float* out);
 void to_halves(const float* x, int64_t size, Half* out);
 void attend(const AttentionProduct& product);
 void merge(const HeadLayout& layout, const float* partial, float* into);
+void convolve(const ConvolutionRun& run);
+void scan(const ScanRun& run);
 
 }  // namespace conclave::cpu::CONCLAVE_ISA
