@@ -6,8 +6,21 @@
 #include "engine/formats/gguf_checkpoint.h"
 #include "engine/formats/hf_config.h"
 #include "engine/formats/hf_tensors.h"
+#include "engine/formats/layouts.h"
 
 namespace conclave {
+namespace {
+
+Checkpoint open_hf_folder(const std::filesystem::path& path) {
+  if (!std::filesystem::exists(path / "config.json")) {
+    fail("{} has no config.json; give a Hugging Face model folder, or a .gguf file itself", path.string());
+  }
+  HfConfig hf = read_hf_config(path / "config.json");
+  TensorMap tensors = read_hf_tensors(path, hf);
+  return {path, std::move(hf.config), std::move(tensors)};
+}
+
+}  // namespace
 
 int64_t Checkpoint::parameters() const {
   int64_t total = 0;
@@ -33,13 +46,11 @@ Vocabulary Checkpoint::read_vocabulary() const {
 }
 
 Checkpoint open_checkpoint(const std::filesystem::path& path) {
-  if (std::error_code unreadable; !std::filesystem::is_directory(path, unreadable)) return open_gguf_checkpoint(path);
-  if (!std::filesystem::exists(path / "config.json")) {
-    fail("{} has no config.json; give a Hugging Face model folder, or a .gguf file itself", path.string());
-  }
-  HfConfig hf = read_hf_config(path / "config.json");
-  TensorMap tensors = read_hf_tensors(path, hf);
-  return {path, std::move(hf.config), std::move(tensors)};
+  std::error_code unreadable;
+  Checkpoint checkpoint =
+      std::filesystem::is_directory(path, unreadable) ? open_hf_folder(path) : open_gguf_checkpoint(path);
+  with_context(path.string(), [&] { unify_layouts(checkpoint.config, checkpoint.tensors); });
+  return checkpoint;
 }
 
 }  // namespace conclave

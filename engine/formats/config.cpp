@@ -1,5 +1,6 @@
 #include "engine/formats/config.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "engine/core/error.h"
@@ -34,6 +35,10 @@ void complete(Config& c) {
   require_range("the sliding window", c.window, 0, kMaxPositions);
   require_range("the number of experts", c.experts, 0, 1 << 16);
   if (c.experts) require_range("the number of experts per token", c.active_experts, 1, c.experts);
+  require_range("the number of expert groups", c.router.groups, 0, std::max<int64_t>(c.experts, 8));
+  require_range("the number of groups per token", c.router.used_groups, 0, std::max<int64_t>(c.experts, 8));
+  require_range("the number of Mamba groups", c.scan_groups, 1, 1024);
+  require_positive("the routing scale", c.router.scale);
   require_positive("the RoPE base", c.rope.theta);
   require_positive("the RoPE scaling factor", c.rope.factor);
   if (c.norm_epsilon != 0) require_positive("the norm's epsilon", c.norm_epsilon);

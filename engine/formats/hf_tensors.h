@@ -5,7 +5,7 @@
 
 namespace conclave {
 
-// A Hugging Face folder's tensors, under the canonical names and in the canonical layout.
+// A Hugging Face folder's tensors, under GGUF's names and in one of its layouts.
 TensorMap read_hf_tensors(const std::filesystem::path& directory, const HfConfig& hf);
 
 }  // namespace conclave

@@ -10,11 +10,10 @@ Graph gpt_oss(const Config& c, const Weights& model) {
   const Routing routing{.score = Routing::Score::softmax_after_top_k};
   const Activation clamped{.sharpness = 1.702F, .limit = c.swiglu_limit, .up_offset = 1};
 
-  return decoder(c, model, [&](const Weights& w, int64_t index) -> Layer {
+  return decoder(c, model, [&](const Weights& w, int64_t index) {
     const bool windowed = c.windowed_layers.empty() ? index % 2 == 0 : c.windowed_layers[index];
     const Block mixer = attention(c, w, {.rope = turns, .window = windowed ? c.window : 0, .sinks = true});
-    return {residual(c, w, "attn_norm", mixer),
-            residual(c, w, c.from_gguf ? "post_attention_norm" : "ffn_norm", mixture(c, w, routing, clamped))};
+    return transformer_layer(c, w, mixer, mixture(c, w, routing, clamped));
   });
 }
 

@@ -6,8 +6,8 @@ namespace conclave::models {
 Graph granite_moe(const Config& c, const Weights& model) {
   const AttentionOptions options{.rope = rope(c, model, pairing_permuted_in_gguf(c))};
   const Routing routing{.score = Routing::Score::softmax_after_top_k};
-  return decoder(c, model, [&](const Weights& w, int64_t) -> Layer {
-    return {residual(c, w, "attn_norm", attention(c, w, options)), residual(c, w, "ffn_norm", mixture(c, w, routing))};
+  return decoder(c, model, [&](const Weights& w, int64_t) {
+    return transformer_layer(c, w, attention(c, w, options), mixture(c, w, routing));
   });
 }
 

@@ -17,6 +17,18 @@ constexpr Family kFamilies[] = {
     {"", "MixtralForCausalLM", models::mixtral},
     {"gpt-oss", "GptOssForCausalLM", models::gpt_oss},
     {"granitemoe", "GraniteMoeForCausalLM", models::granite_moe},
+    {"deepseek2", "DeepseekV2ForCausalLM", models::deepseek},
+    {"", "DeepseekV3ForCausalLM", models::deepseek},
+    {"", "Glm4MoeLiteForCausalLM", models::deepseek},
+    {"glm4moe", "Glm4MoeForCausalLM", models::glm4_moe},
+    {"ernie4_5-moe", "Ernie4_5_MoeForCausalLM", models::ernie_moe},
+    {"nemotron_h_moe", "NemotronHForCausalLM", models::nemotron_h},
+    {"dots1", "Dots1ForCausalLM", models::dots1},
+    {"bailingmoe2", "BailingMoeV2ForCausalLM", models::bailing_moe},
+    {"lfm2moe", "Lfm2MoeForCausalLM", models::lfm2_moe},
+    {"qwen3", "Qwen3ForCausalLM", models::qwen3},
+    {"qwen3moe", "Qwen3MoeForCausalLM", models::qwen3},
+    {"qwen2moe", "Qwen2MoeForCausalLM", models::qwen2_moe},
 };
 
 const Family& family_of(const Config& config) {

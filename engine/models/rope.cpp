@@ -43,6 +43,10 @@ double scaled_share(const RopeConfig& c, int64_t pair, double frequency) {
 
 }  // namespace
 
+double yarn_magnitude(const RopeConfig& config, double mscale) {
+  return config.scaling == RopeConfig::Scaling::yarn ? 1 + 0.1 * mscale * std::log(std::max(config.factor, 1.0)) : 1;
+}
+
 ops::Rope rope(const Config& config, const Weights& model, ops::Rope::Pairing pairing) {
   const RopeConfig& c = config.rope;
   const int64_t pairs = c.dimensions / 2;
@@ -57,7 +61,7 @@ ops::Rope rope(const Config& config, const Weights& model, ops::Rope::Pairing pa
     op.frequencies.push_back(frequency * (1 - share + share / c.factor) / divisors[pair]);
   }
   if (c.scaling == RopeConfig::Scaling::yarn) {
-    op.magnitude = c.attention_factor.value_or(1 + 0.1 * std::log(std::max(c.factor, 1.0)));
+    op.magnitude = c.attention_factor.value_or(yarn_magnitude(c, 1));
   }
   return op;
 }

@@ -11,15 +11,28 @@ Weights Weights::layer(int64_t index) const {
 }
 
 std::string Weights::full_name(std::string_view name, std::string_view ending) const {
-  return fmt::format("{}{}.{}", prefix_, name, ending);
+  const std::string bare = prefix_ + std::string(name);
+  return ending == "weight" && tensors_->contains(bare) ? bare : fmt::format("{}.{}", bare, ending);
 }
 
 bool Weights::has(std::string_view name) const { return tensors_->contains(full_name(name, "weight")); }
 
-Tensor Weights::checked(const std::string& name, int64_t experts, int64_t rows, int64_t columns) const {
+const Tensor& Weights::find(const std::string& name) const {
   const auto found = tensors_->find(name);
   if (found == tensors_->end()) fail("tensor {} is missing", name);
-  const Tensor& tensor = found->second;
+  return found->second;
+}
+
+const Tensor& Weights::peek(std::string_view name) const { return find(full_name(name, "weight")); }
+
+std::vector<float> Weights::values(const std::string& name, int64_t size) const {
+  const Tensor& tensor = find(name);
+  const bool fits = tensor.elements() == size;
+  return (fits ? checked(name, tensor.experts(), tensor.rows, tensor.columns) : checked(name, 1, 1, size)).decode();
+}
+
+Tensor Weights::checked(const std::string& name, int64_t experts, int64_t rows, int64_t columns) const {
+  const Tensor& tensor = find(name);
   if (rows == kAny) rows = tensor.rows;
   if (tensor.experts() != experts || tensor.rows != rows || tensor.columns != columns) {
     const Tensor wanted{.rows = rows, .columns = columns, .slices = std::vector<Slice>(experts)};
@@ -41,7 +54,12 @@ Linear Weights::linear(std::string_view name, int64_t inputs, int64_t outputs, i
 }
 
 std::vector<float> Weights::vector(std::string_view name, int64_t size) const {
-  return checked(full_name(name, "weight"), 1, 1, size).decode();
+  return values(full_name(name, "weight"), size);
+}
+
+std::vector<float> Weights::bias(std::string_view name, int64_t size) const {
+  const std::string full = full_name(name, "bias");
+  return tensors_->contains(full) ? values(full, size) : std::vector<float>{};
 }
 
 }  // namespace conclave::models

@@ -10,7 +10,7 @@
 namespace conclave::models {
 
 // A model's tensors, or one layer's. Asking for one checks its shape, and a failure names it.
-// Names leave out the ending ".weight".
+// Names leave out the ending ".weight", which a few tensors lack anyway.
 class Weights {
  public:
   static constexpr int64_t kAny = 0;  // For an extent that the file decides.
@@ -24,10 +24,18 @@ class Weights {
   Tensor matrix(std::string_view name, int64_t inputs, int64_t outputs, int64_t experts = 1) const;
   // The matrix, with its bias if the file has one.
   Linear linear(std::string_view name, int64_t inputs, int64_t outputs, int64_t experts = 1) const;
+  // Any tensor of `size` values, whatever its shape.
   std::vector<float> vector(std::string_view name, int64_t size) const;
+  // The same for NAME.bias; empty if the file has none.
+  std::vector<float> bias(std::string_view name, int64_t size) const;
+
+  // For reading sizes from. It does not count as a use.
+  const Tensor& peek(std::string_view name) const;
 
  private:
   std::string full_name(std::string_view name, std::string_view ending) const;
+  const Tensor& find(const std::string& name) const;
+  std::vector<float> values(const std::string& name, int64_t size) const;
   Tensor checked(const std::string& name, int64_t experts, int64_t rows, int64_t columns) const;
 
   const TensorMap* tensors_;

@@ -1,0 +1,16 @@
+#include "engine/models/families.h"
+
+namespace conclave::models {
+
+Graph bailing_moe(const Config& c, const Weights& model) {
+  const ops::Rope turns = rope(c, model, ops::Rope::Pairing::halves);
+  Routing routing = configured_routing(c, Routing::Score::sigmoid, {});
+  // Whatever the settings say, several experts are normalised and a single one is not.
+  routing.normalize = c.active_experts > 1 ? std::optional(Routing::Normalization{.epsilon = 1e-20F}) : std::nullopt;
+  return decoder(c, model, [&](const Weights& w, int64_t) {
+    return transformer_layer(c, w, attention(c, w, {.rope = turns, .head_norms = w.has("attn_q_norm")}),
+                             mixture_or_mlp(c, w, routing));
+  });
+}
+
+}  // namespace conclave::models
