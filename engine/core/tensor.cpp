@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/core/arithmetic.h"
 #include "engine/core/blocks.h"
 #include "engine/core/error.h"
 
@@ -25,6 +26,19 @@ void join_mxfp4(const std::byte* codes, const std::byte* exponents, int64_t coun
                                 spread_nibbles(eighths[1]) | spread_nibbles(eighths[3]) << 4};
     out[offsetof(blocks::MXFP4, exponent)] = exponents[b];
     std::memcpy(out + offsetof(blocks::MXFP4, codes), paired, sizeof(paired));
+  }
+}
+
+void join_fp8(const std::byte* codes, const TileScales& scales, int64_t row, int64_t columns, std::byte* out) {
+  using blocks::FP8;
+  const int64_t tiles = divide_up(columns, FP8::kValues);
+  const int64_t first_tile = (scales.first_row + row * scales.row_step) / FP8::kTileRows * tiles;
+  for (int64_t tile = 0; tile < tiles; ++tile) {
+    FP8 block{};
+    scales.format->decode(scales.data + scales.format->bytes(first_tile + tile), 1, &block.scale);
+    const int64_t column = tile * FP8::kValues;
+    std::memcpy(block.codes, codes + column, std::min<int64_t>(FP8::kValues, columns - column));
+    std::memcpy(out + tile * sizeof(block), &block, sizeof(block));
   }
 }
 
@@ -63,6 +77,8 @@ Tensor Tensor::select_rows(int64_t first, int64_t step, int64_t count) const {
     slice.row_stride *= step;
     slice.exponents += first * slice.exponent_stride;
     slice.exponent_stride *= step;
+    slice.tile_scales.first_row += first * slice.tile_scales.row_step;
+    slice.tile_scales.row_step *= step;
   }
   return view;
 }
@@ -86,6 +102,8 @@ const std::byte* Tensor::row(int64_t expert, int64_t index, std::byte* scratch) 
   const std::byte* start = slice.data + index * slice.row_stride;
   if (slice.exponents) {
     join_mxfp4(start, slice.exponents + index * slice.exponent_stride, columns / format->block_values, scratch);
+  } else if (slice.tile_scales.data) {
+    join_fp8(start, slice.tile_scales, index, columns, scratch);
   } else if (slice.column_stride) {
     (format->block_bytes == 2 ? gather<2> : gather<4>)(start, slice.column_stride, columns, scratch);
   } else {
@@ -96,7 +114,7 @@ const std::byte* Tensor::row(int64_t expert, int64_t index, std::byte* scratch) 
 
 void Tensor::decode_row(int64_t expert, int64_t index, float* out) const {
   const Slice& slice = slices[expert];
-  std::vector<std::byte> scratch(slice.exponents || slice.column_stride ? row_bytes() : 0);
+  std::vector<std::byte> scratch(slice.exponents || slice.tile_scales.data || slice.column_stride ? row_bytes() : 0);
   format->decode(row(expert, index, scratch.data()), columns, out);
 }
 

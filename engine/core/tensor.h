@@ -9,6 +9,15 @@
 
 namespace conclave {
 
+// The scales of FP8 as safetensors has them: a matrix with one for each tile of the codes.
+struct TileScales {
+  const std::byte* data = nullptr;
+  const WeightFormat* format = nullptr;
+  // Which rows of the stored matrix a view has, since a tile's edge may fall anywhere among them.
+  int64_t first_row = 0;
+  int64_t row_step = 1;
+};
+
 // Where one matrix lies in a file. Strides describe interleaved and transposed layouts without a copy.
 struct Slice {
   const std::byte* data = nullptr;
@@ -22,6 +31,8 @@ struct Slice {
   // What keeps the bytes alive; empty for memory that the caller owns.
   std::vector<std::shared_ptr<const MappedFile>> files;
   std::shared_ptr<const void> memory;  // The same, for bytes that were made at load.
+
+  TileScales tile_scales;  // Where it has data, this slice's `data` holds only FP8 codes.
 };
 
 // Weights as stored: a matrix, or one for each expert. A vector has one row. Copies share the bytes.
@@ -39,7 +50,7 @@ struct Tensor {
   int64_t experts() const { return std::ssize(slices); }
   int64_t elements() const { return experts() * rows * columns; }
   size_t row_bytes() const { return format->bytes(columns); }
-  size_t bytes() const { return format->bytes(elements()); }
+  size_t bytes() const { return experts() * rows * row_bytes(); }
   std::string shape() const;
 
   // Views of `count` rows or columns: `first`, `first + step` and so on. Columns need an unquantised format.

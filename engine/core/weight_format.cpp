@@ -13,7 +13,7 @@ void decode(const std::byte* source, int64_t values, float* out) {
   for (int64_t done = 0; done < values; done += Block::kValues, source += sizeof(Block)) {
     Block block;
     std::memcpy(&block, source, sizeof(Block));  // Files do not align their blocks.
-    for (int i = 0; i < Block::kValues; ++i) out[done + i] = block.at(i);
+    for (int i = 0; i < Block::kValues && done + i < values; ++i) out[done + i] = block.at(i);
   }
 }
 

@@ -4,6 +4,8 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "engine/core/arithmetic.h"
+#include "engine/core/blocks.h"
 #include "engine/core/error.h"
 #include "engine/formats/foreign_file.h"
 #include "engine/formats/json_file.h"
@@ -16,11 +18,13 @@ namespace fs = std::filesystem;
 using nlohmann::json;
 
 constexpr uint64_t kMaxHeaderBytes = 100'000'000;  // The format's own limit.
-constexpr std::string_view kCodes = "_blocks", kExponents = "_scales";
+constexpr std::string_view kCodes = "_blocks", kExponents = "_scales", kTileScales = "_scale_inv";
 constexpr int kCodeBytes = 16;
 
 // The two halves of an MXFP4 tensor, until they are joined.
 constexpr WeightFormat kBytes{.name = "U8", .block_values = 1, .block_bytes = 1};
+// The codes of an FP8 tensor, until they have their scales.
+constexpr WeightFormat kFp8Codes{.name = "F8_E4M3", .block_values = 1, .block_bytes = 1};
 
 Tensor read_tensor(const std::string& name, const json& entry, const std::shared_ptr<const MappedFile>& file,
                    uint64_t data_start) {
@@ -32,7 +36,8 @@ Tensor read_tensor(const std::string& name, const json& entry, const std::shared
     shape.pop_back();
     shape.back() *= kCodeBytes;
   }
-  Tensor tensor = stored_tensor(name, half_of_mxfp4 ? kBytes : weight_format(type), shape, file, data_start, begin);
+  const WeightFormat& format = half_of_mxfp4 ? kBytes : type == kFp8Codes.name ? kFp8Codes : weight_format(type);
+  Tensor tensor = stored_tensor(name, format, shape, file, data_start, begin);
   if (end - begin != tensor.bytes()) fail("its shape needs {} bytes, but it has {}", tensor.bytes(), end - begin);
   return tensor;
 }
@@ -96,6 +101,27 @@ Tensor join_mxfp4(std::string name, Tensor codes, const Tensor& exponents) {
   return codes;
 }
 
+// Despite their name, the scales multiply.
+Tensor join_fp8(Tensor codes, const Tensor& scales) {
+  using blocks::FP8;
+  if (scales.format->block_values != 1 || !scales.format->decode) {
+    fail("tensor {} is in {}, but scales must be F32, F16 or BF16", scales.name, scales.format->name);
+  }
+  const Tensor tiles{.rows = divide_up(codes.rows, FP8::kTileRows),
+                     .columns = divide_up(codes.columns, FP8::kValues),
+                     .slices = codes.slices};
+  if (scales.experts() != tiles.experts() || scales.rows != tiles.rows || scales.columns != tiles.columns) {
+    fail("tensor {} has shape {}, but FP8 weights of shape {} need {}: a scale for each tile of {} by {}", scales.name,
+         scales.shape(), codes.shape(), tiles.shape(), FP8::kTileRows, FP8::kValues);
+  }
+  codes.format = &weight_format(FP8::kName);
+  for (int64_t e = 0; e < codes.experts(); ++e) {
+    codes.slices[e].tile_scales = {scales.slices[e].data, scales.format};
+    codes.slices[e].files.push_back(scales.slices[e].files.front());
+  }
+  return codes;
+}
+
 }  // namespace
 
 TensorMap read_safetensors(const fs::path& directory) {
@@ -104,16 +130,24 @@ TensorMap read_safetensors(const fs::path& directory) {
     const auto file = std::make_shared<const MappedFile>(path);
     with_context(path.string(), [&] { read_file(file, stored); });
   }
+  const auto partner = [&](const std::string& stem, std::string_view ending) -> const Tensor& {
+    const auto found = stored.find(stem + std::string(ending));
+    if (found == stored.end()) fail("{}: tensor {}{} is missing", directory.string(), stem, ending);
+    return found->second;
+  };
   TensorMap tensors;
   for (const auto& [name, tensor] : stored) {
-    if (tensor.format != &kBytes) {
+    if (tensor.format == &kFp8Codes) {
+      tensors.emplace(name, join_fp8(tensor, partner(name, kTileScales)));
+    } else if (tensor.format != &kBytes) {
       tensors.emplace(name, tensor);
     } else if (name.ends_with(kCodes)) {
       const std::string stem = name.substr(0, name.size() - kCodes.size());
-      const auto exponents = stored.find(stem + std::string(kExponents));
-      if (exponents == stored.end()) fail("{}: tensor {}{} is missing", directory.string(), stem, kExponents);
-      tensors.emplace(stem, join_mxfp4(stem, tensor, exponents->second));
+      tensors.emplace(stem, join_mxfp4(stem, tensor, partner(stem, kExponents)));
     }
+  }
+  for (const auto& [name, tensor] : stored) {
+    if (tensor.format == &kFp8Codes) tensors.erase(name + std::string(kTileScales));
   }
   return tensors;
 }

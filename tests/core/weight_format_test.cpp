@@ -13,6 +13,7 @@ namespace {
 TEST(WeightFormat, DecodesAsTheGgufPackageDoes) {
   constexpr int64_t kValues = 512;
   for (const WeightFormat& format : weight_formats()) {
+    if (format.gguf_type < 0) continue;
     SCOPED_TRACE(format.name);
     // The first byte leaves the blocks unaligned, as a file may.
     const std::string file = " " + testing::read_file(testing::fixture(fmt::format("weights/{}.bin", format.name)));

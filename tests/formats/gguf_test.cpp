@@ -30,7 +30,9 @@ TEST(Gguf, OpensASplitModelFromAnyPart) {
   for (const int number : {1, 2, 3}) {
     const Checkpoint checkpoint = open_checkpoint(fixture("weights") / part(number));
     EXPECT_EQ(checkpoint.config.layers, 7);
-    EXPECT_EQ(checkpoint.tensors.size(), weight_formats().size());
+    EXPECT_EQ(std::ssize(checkpoint.tensors), std::ranges::count_if(weight_formats(), [](const WeightFormat& format) {
+                return format.gguf_type >= 0;
+              }));
     for (const auto& [name, tensor] : checkpoint.tensors) {
       EXPECT_EQ(tensor.format->name, name);
       EXPECT_EQ(tensor.shape(), "[2, 256]");
@@ -108,7 +110,7 @@ TEST(Gguf, RefusesSizesThatOverflow) {
   EXPECT_ERROR(open_changed(kTensor, 0, uint32_t{5}), "a tensor has 5 dimensions");
   EXPECT_ERROR(open_changed(kTensor, 4, uint64_t{0}), "a dimension of 0");
   EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{8}), "rows of 72 values cannot be in Q8_0");
-  EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{13}), "weight format Q5_K is not supported");
+  EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{21}), "weight format IQ3_S is not supported");
   EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{999}), "weight format number 999");
 }
 

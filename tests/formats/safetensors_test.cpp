@@ -99,7 +99,7 @@ TEST(Safetensors, ChecksEachEntry) {
   EXPECT_ERROR(read_entry("F32", "[-4]", "[0, 16]"), "out of range");
   EXPECT_ERROR(read_entry("F32", "\"4\"", "[0, 16]"), "its entry is damaged");
   EXPECT_ERROR(read_entry("F32", "[4]", "[0]"), "its entry is damaged");
-  EXPECT_ERROR(read_entry("F8_E4M3", "[16]", "[0, 16]"), "weight format F8_E4M3 is not supported");
+  EXPECT_ERROR(read_entry("F8_E5M2", "[16]", "[0, 16]"), "weight format F8_E5M2 is not supported");
 }
 
 TEST(Safetensors, ReadsMixtralWithStackedExperts) {

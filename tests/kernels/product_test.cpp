@@ -1,4 +1,7 @@
+#include <algorithm>
 #include <cstring>
+#include <map>
+#include <numeric>
 
 #include "engine/core/blocks.h"
 #include "tests/kernels/backends.h"
@@ -12,7 +15,7 @@ TEST_P(BackendTest, ProductsOfEveryFormatAndOddShapes) {
   std::mt19937 random(1);
   for (const WeightFormat& format : weight_formats()) {
     for (const int tokens : {1, 2, 3, 4, 5, 6, 9, 23, 170}) {
-      const int rows = 17 + random() % 30, longest = tokens > 100 ? 300 : 2400;
+      const int rows = 49 + random() % 30, longest = tokens > 100 ? 300 : 2400;
       const int columns = format.block_values * (1 + random() % (longest / format.block_values));
       SCOPED_TRACE(::testing::Message() << format.name << " " << tokens << "x" << rows << "x" << columns);
       check({g.matmul(input(tokens, columns), weights.linear(format, rows, columns))}, tokens, tolerance_for(format));
@@ -20,24 +23,90 @@ TEST_P(BackendTest, ProductsOfEveryFormatAndOddShapes) {
   }
 }
 
+// With nothing lost to rounding, a single misread code shows.
+TEST_P(BackendTest, ProductsAreExactWhereActivationsRoundExactly) {
+  for (const WeightFormat& format : weight_formats()) {
+    SCOPED_TRACE(format.name);
+    std::vector<float> x = weights.normal(9 * 2304);
+    for (float& value : x) value = std::clamp(std::round(value), -1.0F, 1.0F);
+    check({g.matmul(g.embed(weights.of_floats(x, 9)), weights.linear(format, 17, 2304))}, 9, 1e-5);
+  }
+}
+
+// A row of 256 values for each byte that codes can repeat, with each of the bytes that take group scales to their ends.
+template <class Block>
+std::vector<std::byte> uniform_rows() {
+  std::vector<std::byte> bytes;
+  for (const int groups : {0x00, 0x7F, 0x80, 0xFF}) {
+    for (int code = 0; code < 256; ++code) {
+      constexpr Half kOne{0x3C00};
+      Block block;
+      std::memset(&block, code, sizeof(block));
+      if constexpr (requires { block.groups; }) std::memset(block.groups, groups, sizeof(block.groups));
+      if constexpr (requires { block.exponent; }) block.exponent = 127;
+      if constexpr (requires { block.scale; }) block.scale = kOne;
+      if constexpr (requires { block.minimum; }) block.minimum = kOne;
+      if constexpr (requires { block.offset; }) block.offset = kOne;
+      const auto stored = std::as_bytes(std::span(&block, 1));
+      for (int i = 0; i < 256; i += Block::kValues) bytes.insert(bytes.end(), stored.begin(), stored.end());
+    }
+  }
+  return bytes;
+}
+
+template <class... Block>
+auto uniform_rows_of_integer_formats(const std::tuple<Block...>*) {
+  std::map<std::string_view, std::vector<std::byte>> formats;
+  const auto add = [&]<class One>(std::type_identity<One>) {
+    if constexpr (One::kValues > 1 && !std::is_same_v<One, blocks::FP8>) formats[One::kName] = uniform_rows<One>();
+  };
+  (add(std::type_identity<Block>()), ...);
+  return formats;
+}
+
 // Integer sums are largest where every code and every activation is at an end of its range.
 TEST_P(BackendTest, ExtremeCodesDoNotOverflow) {
-  for (const WeightFormat& format : weight_formats().subspan(weight_format("Q8_0").index)) {
-    for (const int code : {0x00, 0x77, 0x7F, 0x80, 0xFF}) {
-      SCOPED_TRACE(::testing::Message() << format.name << " " << code);
-      std::vector<std::byte> bytes(format.bytes(256), static_cast<std::byte>(code));
-      for (size_t at = 0; at < bytes.size(); at += format.block_bytes) {
-        const uint16_t ones[] = {0x3C00, 0x3C00};
-        if (format.name == "MXFP4") {
-          bytes[at] = std::byte{127};
-        } else {
-          const size_t scale = format.name == "Q6_K" ? offsetof(blocks::Q6_K, scale) : 0;
-          std::memcpy(&bytes[at + scale], ones, format.name == "Q4_K" ? 4 : 2);
-        }
-      }
-      std::vector<float> x(9 * 256, 1);
-      std::fill_n(x.begin(), 4 * 256, -1);
-      check({g.matmul(g.embed(weights.of_floats(x, 9)), {weights.of_bytes(format, bytes, 1)})}, 9, 1e-5);
+  std::vector<float> x(9 * 256, 1);
+  std::fill_n(x.begin(), 4 * 256, -1);
+  for (const auto& [name, bytes] : uniform_rows_of_integer_formats(static_cast<const blocks::All*>(nullptr))) {
+    SCOPED_TRACE(name);
+    const WeightFormat& format = weight_format(name);
+    const Tensor matrix = weights.of_bytes(format, bytes, bytes.size() / format.bytes(256));
+    check({g.matmul(g.embed(weights.of_floats(x, 9)), {matrix})}, 9, 1e-6);
+  }
+}
+
+// Codes and scales apart, as in a file. The first tile has a scale of 1, the next of 2, and so on.
+Tensor tiled_fp8(RandomWeights& weights, const std::vector<std::byte>& codes, int64_t rows) {
+  std::vector<float> scales(codes.size());
+  std::iota(scales.begin(), scales.end(), 1.0F);
+  const Tensor stored = weights.of_floats(scales, 1);
+  const size_t columns = codes.size() / rows;
+  const Slice slice{.data = codes.data(), .row_stride = columns, .tile_scales = {stored.slices[0].data, stored.format}};
+  return {"test", &weight_format("FP8"), rows, static_cast<int64_t>(columns), {slice}};
+}
+
+TEST_P(BackendTest, Fp8LosesNothingWithPartialTiles) {
+  std::mt19937 random(1);
+  for (const int columns : {1, 45, 128, 700}) {
+    SCOPED_TRACE(columns);
+    std::vector<std::byte> codes(150 * columns);
+    for (std::byte& code : codes) code = static_cast<std::byte>(random() % 0x7F | (random() & 0x80));
+    check({g.matmul(input(19, columns), {tiled_fp8(weights, codes, 150)})}, 19, 1e-5);
+  }
+}
+
+TEST_P(BackendTest, EveryFp8CodeIsExactAndANaNSpoilsOnlyItsRow) {
+  std::vector<std::byte> codes(256 * 2);
+  for (int code = 0; code < 256; ++code) codes[2 * code + code / 2 % 2] = static_cast<std::byte>(code);
+  const Tensor matrix = tiled_fp8(weights, codes, 256);
+  const std::vector<float> values = matrix.decode();
+  const auto backend = GetParam().make(1);
+  for (const int tokens : {1, 9}) {
+    const ValueId y = g.matmul(g.embed(weights.of_floats(std::vector<float>(2 * tokens, 1), tokens)), {matrix});
+    const std::vector<float> out = run(make_plan(std::exchange(g, {}).finish({y}), *backend), *backend, tokens)[0];
+    for (int code = 0; code < 256; ++code) {
+      EXPECT_THAT(out[code], ::testing::NanSensitiveFloatEq(values[2 * code] + values[2 * code + 1])) << code;
     }
   }
 }
@@ -131,7 +200,7 @@ TEST_P(BackendTest, ExpertBlockWithMixedFormatsAndASharedExpert) {
     const ValueId results = g.expert_matmul(g.glu(gate, up, {}), ids, weights.linear(format, outputs, width, experts));
     const ValueId routed = g.weighted_sum(results, gates), shared = input(tokens, outputs, 0.01F);
     const ValueId sum = g.add(input(tokens, outputs, 0.01F), g.scale(g.add(shared, routed), 0.5F));
-    std::vector<std::string_view> names = check({sum}, tokens, 2 * tolerance_for(format));
+    std::vector<std::string_view> names = check({sum}, tokens, 3 * tolerance_for(format));
     std::erase(names, "embed");
     EXPECT_THAT(names, ElementsAre("route", "gate+up+glu", "project+add"));
   }

@@ -1,5 +1,6 @@
 #include "tests/support/random_weights.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "engine/core/blocks.h"
@@ -12,6 +13,19 @@ Half to_half(float value) {
   const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
   return {static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF))};
 }
+
+// With random bytes and a scale of one: about how far a block's values lie from their mean, and, if the format can
+// shift them, the shift that makes that mean zero.
+struct Spread {
+  std::string_view format;
+  float deviation;
+  float shift = 0;
+};
+
+constexpr Spread kSpreads[] = {{"Q8_0", 74},          {"Q4_0", 7},        {"Q4_1", 4.6F, 7.5F}, {"Q5_0", 7},
+                               {"Q5_1", 9.2F, 15.5F}, {"Q2_K", 14, 1.5F}, {"Q3_K", 43},         {"Q4_K", 220, 7.5F},
+                               {"Q5_K", 520, 15.5F},  {"Q6_K", 1400},     {"IQ4_NL", 67},       {"IQ4_XS", 1240},
+                               {"FP8", 100}};
 
 // Takes a block of random bytes, and gives its values about this magnitude.
 template <class Block>
@@ -26,12 +40,17 @@ void set_magnitude(std::byte* bytes, float magnitude) {
     block.bits = std::bit_cast<uint32_t>(magnitude) >> 16;
   } else if constexpr (std::is_same_v<Block, blocks::MXFP4>) {
     block.exponent = 126 + std::ilogb(std::max(std::abs(magnitude), 1e-6F));
-  } else if constexpr (std::is_same_v<Block, blocks::Q4_K>) {
-    block.scale = to_half(std::abs(magnitude) / 220);
-    block.minimum = to_half(std::abs(magnitude) / 220 * 7.5F);
   } else {
-    constexpr float kTypicalCode = std::is_same_v<Block, blocks::Q6_K> ? 1400 : sizeof(Block) > 32 ? 74 : 7;
-    block.scale = to_half(magnitude / kTypicalCode);
+    constexpr Spread kSpread = *std::ranges::find(kSpreads, Block::kName, &Spread::format);
+    const float scale = (kSpread.shift != 0 ? std::abs(magnitude) : magnitude) / kSpread.deviation;
+    if constexpr (std::is_same_v<Block, blocks::FP8>) {
+      block.scale = scale;
+      std::ranges::replace_if(block.codes, Block::is_nan, 0);
+    } else {
+      block.scale = to_half(scale);
+    }
+    if constexpr (requires { block.minimum; }) block.minimum = to_half(scale * kSpread.shift);
+    if constexpr (requires { block.offset; }) block.offset = to_half(-scale * kSpread.shift);
   }
   std::memcpy(bytes, &block, sizeof(block));
 }

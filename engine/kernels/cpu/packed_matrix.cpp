@@ -49,31 +49,65 @@ void regroup_fifth_bits(std::byte* words) {
   std::memcpy(words, rows, sizeof(rows));
 }
 
-// Scales are interleaved one by one, and all else by the word. Each field keeps its offset, times kPanelRows.
-template <class Block>
-void pack_block(const Rows& rows, size_t at, std::byte* panel) {
-  if constexpr (Block::kValues == 1) {
-    interleave<std::is_same_v<Block, blocks::F16> ? 2 : 4, kFloatBlock * sizeof(Block)>(rows, at, panel);
-  } else if constexpr (requires { Block::exponent; }) {
-    interleave<1, 1>(rows, at, panel);
-    interleave<4, sizeof(Block) - 1>(rows, at + 1, panel);
-  } else {
-    constexpr size_t kScales = requires { Block::minimum; }
-    ? 4 : 2;
-    constexpr size_t kWords = sizeof(Block) - kScales, kOdd = kWords % 16;
-    const size_t words = at + (offsetof(Block, scale) == 0 ? kScales : 0);
-    interleave<2, kScales>(rows, at + offsetof(Block, scale), panel);
-    if constexpr (kOdd != 0) interleave<4, kOdd>(rows, words, panel);
-    interleave<4, kWords - kOdd>(rows, words + kOdd, panel);
-    if constexpr (requires { Block::fifth_bits; })
-      regroup_fifth_bits(panel + (at + offsetof(Block, fifth_bits)) * kPanelRows);
+// The kernels have no code for a NaN, but its block's scale spoils the same results.
+void move_nans_to_scales(const Rows& rows, size_t at, std::byte* scales) {
+  using blocks::FP8;
+  for (int r = 0; r < kPanelRows; ++r) {
+    const auto* codes = reinterpret_cast<const uint8_t*>(rows[r] + at + offsetof(FP8, codes));
+    uint8_t found = 0;
+    for (int i = 0; i < FP8::kValues; ++i) found |= FP8::is_nan(codes[i]);
+    const float nan = NAN;
+    if (found) std::memcpy(scales + r * sizeof(nan), &nan, sizeof(nan));
   }
 }
 
+// A block is interleaved by the word, except for one run of fields that kernels load as narrower lanes.
+struct NarrowFields {
+  size_t offset = 0;
+  size_t count = 0;
+  size_t unit = sizeof(Half);
+};
+
+template <class Block>
+constexpr NarrowFields kNarrow = {offsetof(Block, scale), 1};
+// clang-format off
+template <> constexpr NarrowFields kNarrow<blocks::F32> = {};
+template <> constexpr NarrowFields kNarrow<blocks::F16> = {0, kFloatBlock};
+template <> constexpr NarrowFields kNarrow<blocks::BF16> = {};
+template <> constexpr NarrowFields kNarrow<blocks::Q4_1> = {offsetof(blocks::Q4_1, scale), 2};
+template <> constexpr NarrowFields kNarrow<blocks::Q5_1> = {offsetof(blocks::Q5_1, scale), 2};
+template <> constexpr NarrowFields kNarrow<blocks::Q2_K> = {offsetof(blocks::Q2_K, scale), 2};
+template <> constexpr NarrowFields kNarrow<blocks::Q4_K> = {offsetof(blocks::Q4_K, scale), 2};
+template <> constexpr NarrowFields kNarrow<blocks::Q5_K> = {offsetof(blocks::Q5_K, scale), 2};
+template <> constexpr NarrowFields kNarrow<blocks::IQ4_XS> = {offsetof(blocks::IQ4_XS, scale), 2};
+template <> constexpr NarrowFields kNarrow<blocks::MXFP4> = {offsetof(blocks::MXFP4, exponent), 1, 1};
+template <> constexpr NarrowFields kNarrow<blocks::FP8> = {offsetof(blocks::FP8, codes), blocks::FP8::kValues / 2};
+// clang-format on
+
+template <size_t kBytes>
+void interleave_words(const Rows& rows, size_t offset, std::byte* panel) {
+  static_assert(kBytes % 4 == 0);
+  constexpr size_t kOdd = kBytes % 16;
+  if constexpr (kOdd > 0) interleave<4, kOdd>(rows, offset, panel);
+  if constexpr (kBytes > kOdd) interleave<4, kBytes - kOdd>(rows, offset + kOdd, panel);
+}
+
+// Each field keeps its offset, times kPanelRows.
 template <class Block>
 void pack_panel(const Rows& rows, size_t row_bytes, std::byte* panel) {
   constexpr size_t kStride = sizeof(Block) * (Block::kValues == 1 ? kFloatBlock : 1);
-  for (size_t at = 0; at < row_bytes; at += kStride) pack_block<Block>(rows, at, panel);
+  constexpr NarrowFields kFields = kNarrow<Block>;
+  constexpr size_t kBegin = kFields.offset, kEnd = kBegin + kFields.count * kFields.unit;
+  for (size_t at = 0; at < row_bytes; at += kStride) {
+    interleave_words<kBegin>(rows, at, panel);
+    if constexpr (kEnd > kBegin) interleave<kFields.unit, kEnd - kBegin>(rows, at + kBegin, panel);
+    interleave_words<kStride - kEnd>(rows, at + kEnd, panel);
+    if constexpr (requires { Block::fifth_bits; }) {
+      regroup_fifth_bits(panel + (at + offsetof(Block, fifth_bits)) * kPanelRows);
+    } else if constexpr (std::is_same_v<Block, blocks::FP8>) {
+      move_nans_to_scales(rows, at, panel + (at + offsetof(Block, scale)) * kPanelRows);
+    }
+  }
 }
 
 template <class... Block>

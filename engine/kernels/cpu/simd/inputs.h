@@ -8,24 +8,29 @@ namespace conclave::cpu::CONCLAVE_ISA {
 
 // What a quantised format looks like to the arithmetic:
 // weight = scale * group factor * (code - zero) * unit - minimum * group minimum.
+//
+// Where chains are summed in halves, group / 2 * |code - zero| * 127 must fit 16 bits. Everywhere, a block's total must
+// fit 32.
 struct Scheme {
   int values = 32;  // In a block, which shares one scale, of weights and of activations alike.
-  int group = 32;
+  int group = 32;   // In a chain, which shares one factor.
   int zero = 0;
   int unit_log2 = 0;
-  bool minimums = false;
+  int minimums = 0;   // In a block: none, one (its group minimum is 1), or a multiple of four.
   bool wide = false;  // Codes and activations take 16 bits each.
 
   constexpr int groups() const { return values / group; }
   constexpr int steps() const { return group / (wide ? 2 : 4); }  // Words in a group.
+  constexpr int pairs() const { return minimums / 2; }
+  constexpr int starts() const { return zero != 0 ? groups() : 0; }
 };
 
 template <Scheme kScheme>
 struct InputBlock {
   int32_t words[kScheme.groups()][kScheme.steps()];
-  // With minimums: the groups' sums, 16 bits each, in the order 0 2 1 3 4 6 5 7.
-  // Otherwise what each group's chain starts from, which takes the codes' zero out.
-  int32_t sums[kScheme.groups()];
+  // First, if the codes have a zero, what each group's chain starts from to take it out. Then the sums of the values
+  // under each minimum: 16 bits each, in the order 0 2 1 3 4 6 5 7 and so on, or a float if there is only one.
+  int32_t sums[HWY_MAX(kScheme.starts() + (kScheme.minimums + 1) / 2, 1)];
   float scale;
 };
 
@@ -52,13 +57,14 @@ HWY_INLINE int32_t chain_start(Ints lanes, int zero) {
 template <Scheme kScheme>
 void round_inputs(const float* x, int64_t columns, std::byte* out) {
   // Wide codes are bytes times 256, and 32 of their products must fit 32 bits.
+  // So must 256 products of plain bytes with factors of up to 32.
   constexpr float kLargest = kScheme.wide ? 2047 : 127;
   auto* block = reinterpret_cast<InputBlock<kScheme>*>(out);
   for (const float* end = x + columns; x < end; ++block) {
     const float largest = largest_magnitude<kScheme.values>(x);
     const Floats inverse = splat(largest > 1e-30F ? kLargest / largest : 0);
     block->scale = largest / (kLargest * (1 << -kScheme.unit_log2));
-    int16_t group_sums[2 * kScheme.groups()] = {};
+    int16_t sums[HWY_MAX(kScheme.minimums, 1)] = {};
     for (int g = 0; g < kScheme.groups(); ++g) {
       Ints lanes = hn::Zero(kI32);
       for (int i = 0; i < kScheme.group; i += kLanes, x += kLanes) {
@@ -76,9 +82,13 @@ void round_inputs(const float* x, int64_t columns, std::byte* out) {
         hn::StoreU(hn::DemoteTo(narrow, rounded), narrow, reinterpret_cast<Narrow*>(block->words[g]) + i);
       }
       if constexpr (kScheme.zero != 0) block->sums[g] = chain_start(lanes, kScheme.zero);
-      if constexpr (kScheme.minimums) group_sums[g / 4 * 4 + g % 2 * 2 + g % 4 / 2] = sum_of(lanes);
+      if constexpr (kScheme.minimums > 0) {
+        const int m = g * kScheme.minimums / kScheme.groups();
+        sums[m / 4 * 4 + m % 2 * 2 + m % 4 / 2] += sum_of(lanes);
+      }
     }
-    if constexpr (kScheme.minimums) __builtin_memcpy(block->sums, group_sums, sizeof(block->sums));
+    if constexpr (kScheme.minimums == 1) block->sums[kScheme.starts()] = __builtin_bit_cast(int32_t, float(sums[0]));
+    if constexpr (kScheme.minimums > 1) __builtin_memcpy(block->sums + kScheme.starts(), sums, sizeof(sums));
   }
 }
 

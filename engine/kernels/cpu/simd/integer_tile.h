@@ -12,12 +12,12 @@ namespace conclave::cpu::CONCLAVE_ISA {
 template <Scheme kSchemeOfBlock>
 struct Unpacked {
   static constexpr Scheme kScheme = kSchemeOfBlock;
-  static constexpr bool kPacked = false;
-  static constexpr int kGroups = kScheme.groups(), kPairs = kScheme.minimums ? kGroups / 2 : 0;
+  static constexpr bool kPacked = false, kUnrolled = false;
+  static constexpr int kGroups = kScheme.groups(), kPairs = kScheme.pairs();
   // In vectors across the panel.
   static constexpr int kFactors = kGroups * kScheme.steps(), kMinimums = kFactors + (kGroups > 1 ? kGroups : 0);
   static constexpr int kScale = kMinimums + kPairs;
-  static constexpr size_t kBytes = (kScale + 1 + kScheme.minimums) * kPanelRows * sizeof(int32_t);
+  static constexpr size_t kBytes = (kScale + (kScheme.minimums > 0 ? 2 : 1)) * kPanelRows * sizeof(int32_t);
 
   HWY_INLINE Ints at(int index, int part) const { return reinterpret_cast<const Ints*>(data)[index * kParts + part]; }
   HWY_INLINE Ints codes(int group, int step, int part) const { return at(group * kScheme.steps() + step, part); }
@@ -43,9 +43,9 @@ HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT from, int64_t blocks, std
         if constexpr (Out::kGroups > 1) out[(Out::kFactors + group) * kParts] = block.group_factor(group, part);
       }
       out[Out::kScale * kParts] = hn::BitCast(kI32, block.scale(part));
-      if constexpr (kScheme.minimums) {
+      if constexpr (kScheme.minimums > 0) out[(Out::kScale + 1) * kParts] = hn::BitCast(kI32, block.minimum(part));
+      if constexpr (kScheme.minimums > 1) {
         CONCLAVE_FOR (pair, Out::kPairs) out[(Out::kMinimums + pair) * kParts] = block.group_minimums(pair, part);
-        out[(Out::kScale + 1) * kParts] = hn::BitCast(kI32, block.minimum(part));
       }
     }
   }
@@ -66,8 +66,7 @@ class IntegerTile {
       Ints totals[kInputs][kParts];
       CONCLAVE_FOR (i, kInputs)
         CONCLAVE_FOR (part, kParts) totals[i][part] = hn::Zero(kI32);
-      if constexpr (Weights::kPacked) {
-        // Unrolled, so that the place of each bit field is a constant.
+      if constexpr (Weights::kUnrolled) {
         CONCLAVE_FOR (group, kGroups) {
           add_group(weights, inputs, block, group, upcoming, totals);
           upcoming += upcoming_stride;
@@ -83,7 +82,7 @@ class IntegerTile {
 
  private:
   static constexpr Scheme kScheme = Weights::kScheme;
-  static constexpr int kGroups = kScheme.groups(), kSteps = kScheme.steps();
+  static constexpr int kGroups = kScheme.groups(), kSteps = kScheme.steps(), kPairs = kScheme.pairs();
   // For each group. Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
   static constexpr int kPrefetchLines = Weights::kPacked ? HWY_MIN((Weights::kBytes / kGroups + 63) / 64, kSteps) : 2;
   using Input = InputBlock<kScheme>;
@@ -118,7 +117,9 @@ class IntegerTile {
       if constexpr (kGroups > 1) {
         const Ints factor = weights.group_factor(group, part);
         CONCLAVE_FOR (i, kInputs) {
-          totals[i][part] += chain_times(chains[i][part], factor);
+          // Wide codes give back their 256 here, to leave room for the factor.
+          const Ints chain = chains[i][part];
+          totals[i][part] += kScheme.wide ? hn::ShiftRight<8>(chain) * factor : chain_times(chain, factor);
           pin(totals[i][part]);
         }
       } else {
@@ -129,19 +130,25 @@ class IntegerTile {
 
   static HWY_INLINE void add_block(const Weights& weights, const Input* const* inputs, int64_t block,
                                    const Ints (&totals)[kInputs][kParts], float* sums) {
-    Floats scales[kParts];
-    CONCLAVE_FOR (part, kParts) scales[part] = weights.scale(part);
+    Floats scales[kParts], minimums[kParts];
+    CONCLAVE_FOR (part, kParts) {
+      scales[part] = weights.scale(part);
+      if constexpr (kScheme.minimums > 0) minimums[part] = weights.minimum(part);
+    }
     CONCLAVE_FOR (i, kInputs) {
       const Input& input = inputs[i][block];
       const Floats input_scale = splat(input.scale);
       CONCLAVE_FOR (part, kParts) {
         Floats value = hn::ConvertTo(kF32, totals[i][part]) * scales[part];
-        if constexpr (kScheme.minimums) {
+        const int32_t* input_sums = input.sums + kScheme.starts();
+        if constexpr (kScheme.minimums == 1) {
+          value = hn::NegMulAdd(hn::BitCast(kF32, hn::Set(kI32, *input_sums)), minimums[part], value);
+        } else if constexpr (kScheme.minimums > 1) {
           Ints offsets = hn::Zero(kI32);
-          CONCLAVE_FOR (pair, kGroups / 2) {
-            offsets += dot_halves(weights.group_minimums(pair, part), hn::Set(kI32, input.sums[pair]));
+          CONCLAVE_FOR (pair, kPairs) {
+            offsets += dot_halves(weights.group_minimums(pair, part), hn::Set(kI32, input_sums[pair]));
           }
-          value = hn::NegMulAdd(hn::ConvertTo(kF32, offsets), weights.minimum(part), value);
+          value = hn::NegMulAdd(hn::ConvertTo(kF32, offsets), minimums[part], value);
         }
         float* sum = sums + i * kPanelRows + part * kLanes;
         store(hn::MulAdd(value, input_scale, load(sum)), sum);

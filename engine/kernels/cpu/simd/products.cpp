@@ -7,25 +7,31 @@ namespace {
 // A chunk of a panel stays in the first-level cache while every input passes over it.
 constexpr size_t kChunkBytes = 18 << 10;
 
+template <int kValues>
 void copy_inputs(const float* x, int64_t columns, std::byte* out) {
-  const int64_t padded = (columns + kFloatBlock - 1) / kFloatBlock * kFloatBlock;
+  const int64_t padded = (columns + kValues - 1) / kValues * kValues;
   for (int64_t i = 0; i < padded; i += kLanes) store(load_some(x + i, columns - i), reinterpret_cast<float*>(out) + i);
 }
 
-template <class Block>
+// `Shared` reads a chunk that many tiles pass over. If it is not `Packed`, the chunk is widened first.
+template <class Packed, class Shared = Packed>
 struct FloatProduct {
   static constexpr const char* kArithmetic = "f32";
   static constexpr int kInputs = kFloatTileInputs, kGroups = 1;
-  static constexpr size_t kBlockBytes = kFloatBlock * kPanelRows * sizeof(Block), kChunkBlockBytes = kBlockBytes;
-  static constexpr size_t kInputBytes = kFloatBlock * sizeof(float);
-  static constexpr auto kPrepare = copy_inputs;
+  static constexpr size_t kBlockBytes = Packed::kBytes, kChunkBlockBytes = Shared::kBytes;
+  static constexpr size_t kInputBytes = Packed::kValues * sizeof(float);
+  static constexpr auto kPrepare = copy_inputs<Packed::kValues>;
 
   template <int kCount>
-  using Streamed = FloatTile<Block, kCount>;
+  using Streamed = FloatTile<Packed, kCount>;
   template <int kCount>
-  using Chunked = FloatTile<Block, kCount>;
+  using Chunked = FloatTile<Shared, kCount>;
 
-  static const std::byte* ready_chunk(const std::byte* weights, int64_t, std::byte*) { return weights; }
+  static const std::byte* ready_chunk(const std::byte* weights, int64_t blocks, std::byte* scratch) {
+    if constexpr (std::is_same_v<Packed, Shared>) return weights;
+    widen<Packed>(weights, blocks, reinterpret_cast<float*>(scratch));
+    return scratch;
+  }
 };
 
 template <class Block>
@@ -84,8 +90,15 @@ void multiply(const PanelProduct& p) {
 }
 
 template <class Block>
+struct ProductOf : std::conditional<Block::kValues == 1, FloatProduct<FloatReader<Block>>, IntegerProduct<Block>> {};
+// E4M3 spans 18 bits, which is too many for an integer code.
+template <>
+struct ProductOf<blocks::FP8>
+    : std::type_identity<FloatProduct<Fp8Reader, FloatReader<blocks::F32, Fp8Reader::kValues>>> {};
+
+template <class Block>
 constexpr ProductKernels kernels_for() {
-  using Product = std::conditional_t<Block::kValues == 1, FloatProduct<Block>, IntegerProduct<Block>>;
+  using Product = typename ProductOf<Block>::type;
   return {Product::kArithmetic, Product::kInputBytes, Product::kPrepare, multiply<Product>};
 }
 
