@@ -93,7 +93,10 @@ struct LayeredBlock : PanelBlock<Block> {
   // The block's word of codes number `index`: those `width` bits of it that `field` has, moved to `to`.
   HWY_INLINE Ints layer(size_t field, int width, int index, int part, int to = 0) const {
     const int run = index / 8, runs = 8 / width;
-    return bits(this->word(field, run / runs * 8 + index % 8, part), run % runs * width, width, to);
+    PanelBlock<Block> block = *this;
+    // Eight runs share a word of single bits. Unless it must load that anew, the compiler keeps it and spills chains.
+    if (width == 1) asm volatile("" : "+r"(block.data));
+    return bits(block.word(field, run / runs * 8 + index % 8, part), run % runs * width, width, to);
   }
   HWY_INLINE Ints groups(int index, int part) const { return this->word(offsetof(Block, groups), index, part); }
   HWY_INLINE Floats minimum(int part) const { return this->half(offsetof(Block, minimum), part); }
