@@ -28,6 +28,7 @@ std::vector<ModelSource> list_models(const BenchSettings& settings) {
   std::vector<ModelSource> models;
   for (const std::string& path : settings.paths) models.push_back({.path = path});
   for (const std::string& repository : settings.repositories) models.push_back({.repository = repository});
+  for (const std::string& shape : settings.synthetic) models.push_back({.synthetic = shape, .layers = settings.layers});
   if (models.empty()) models.emplace_back();  // Loading it says how to give one.
   return models;
 }
@@ -94,8 +95,8 @@ void bench(const BenchSettings& settings) {
       std::mt19937 random(1);  // The same tokens for every variant.
       for (const BenchTest& test : tests) {
         if (table && results.empty()) print(markdown_header(with_step));
-        results.push_back({model.path + model.repository, engine->info(), options.fuse, test, std::time(nullptr),
-                           measure(*engine, test, settings, random)});
+        results.push_back({model.path + model.repository + model.synthetic, engine->info(), options.fuse, test,
+                           std::time(nullptr), measure(*engine, test, settings, random)});
         if (table) print(markdown_row(results.back(), with_step));
       }
     }

@@ -30,7 +30,9 @@ std::vector<double> rates(const BenchResult& result) {
   return values;
 }
 
-std::string model_type(const EngineInfo& info) { return printable_line(info.architecture + " " + info.format); }
+std::string model_type(const EngineInfo& info) {
+  return printable_line(info.architecture + " " + info.format + (info.synthetic ? " synthetic" : ""));
+}
 
 std::string processor_name() {
   std::ifstream file("/proc/cpuinfo");
@@ -91,6 +93,7 @@ std::string json_report(std::span<const BenchResult> results) {
                     {"n_ubatch", info.step_tokens},
                     {"n_threads", info.threads},
                     {"fused", result.fused},
+                    {"synthetic", info.synthetic},
                     {"n_prompt", result.test.prompt},
                     {"n_gen", result.test.generated},
                     {"n_depth", result.test.depth},

@@ -34,6 +34,8 @@ void chat(const ChatSettings& settings);
 struct BenchSettings {
   std::vector<std::string> paths;
   std::vector<std::string> repositories;
+  std::vector<std::string> synthetic;
+  int64_t layers = 0;
   EngineOptions engine;
   std::vector<int64_t> prompt_tokens{512};
   std::vector<int64_t> generated_tokens{128};

@@ -66,12 +66,17 @@ TensorLine line_of(const GgufFile& gguf, const GgufFile::Entry& entry) {
   return {entry.name, fmt::format("type {}", entry.type), fmt::format("[{}]", fmt::join(entry.shape, ", "))};
 }
 
+Rows describe_keys(const Metadata& metadata) {
+  Rows rows;
+  for (const auto& [key, value] : metadata.entries()) {
+    rows.emplace_back(key, std::visit([](const auto& held) { return abridge(held); }, value));
+  }
+  return rows;
+}
+
 Contents read_gguf_contents(const fs::path& path) {
   const GgufFile gguf = read_gguf(path);
-  Contents contents;
-  for (const auto& [key, value] : gguf.metadata.entries()) {
-    contents.metadata.emplace_back(key, std::visit([](const auto& held) { return abridge(held); }, value));
-  }
+  Contents contents{describe_keys(gguf.metadata)};
   for (const GgufFile::Entry& entry : gguf.tensors) {
     const std::string context = fmt::format("{}: tensor {:.80}", path.string(), entry.name);
     contents.tensors.push_back(with_context(context, [&] { return line_of(gguf, entry); }));
@@ -84,6 +89,18 @@ Contents read_folder_contents(const fs::path& path) {
   const nlohmann::json config = read_json_object(path / "config.json");
   for (const auto& [key, value] : config.items()) contents.metadata.emplace_back(key, abridge(value.dump()));
   for (const auto& [name, tensor] : read_safetensors(path)) contents.tensors.push_back(line_of(name, tensor));
+  return contents;
+}
+
+Contents read_contents(const ModelSource& model) {
+  if (model.synthetic.empty()) {
+    const fs::path path = model.locate();
+    std::error_code unreadable;
+    return fs::is_directory(path, unreadable) ? read_folder_contents(path) : read_gguf_contents(path);
+  }
+  const Checkpoint checkpoint = model.open();
+  Contents contents{describe_keys(checkpoint.metadata)};
+  for (const auto& [name, tensor] : checkpoint.tensors) contents.tensors.push_back(line_of(name, tensor));
   return contents;
 }
 
@@ -101,14 +118,14 @@ Rows describe_config(const Config& c) {
 }
 
 // As far as conclave understands the model, and whether it can run it.
-Rows describe_model(const fs::path& path) {
+Rows describe_model(const ModelSource& model) {
   Rows rows;
   try {
-    const Checkpoint checkpoint = open_checkpoint(path);
+    const Checkpoint checkpoint = model.open();
     rows = {{"architecture", checkpoint.config.architecture}};
     rows = describe_config(build_model(checkpoint).config);
     rows.emplace_back("parameters", abridge(checkpoint.parameters()));
-    rows.emplace_back("weights", format_bytes(checkpoint.bytes()));
+    rows.emplace_back("weights", format_bytes(checkpoint.bytes()) + (checkpoint.synthetic ? ", synthetic" : ""));
     const Vocabulary vocabulary = checkpoint.read_vocabulary();
     rows.emplace_back("vocabulary", std::to_string(vocabulary.pieces.size()));
     rows.emplace_back("chat template", vocabulary.chat_template.empty() ? "no" : "yes");
@@ -159,16 +176,14 @@ std::string section(std::string_view title, const Rows& rows) {
 }  // namespace
 
 void inspect(const InspectSettings& settings) {
-  const fs::path path = settings.model.locate();
   if (settings.plan) {
     const std::unique_ptr<Backend> backend = make_backend(settings.engine.device, 1);
     const Fusion fusion = settings.engine.fuse ? Fusion::on : Fusion::off;
-    return print(printable(describe(make_plan(build_model(open_checkpoint(path)).graph, *backend, fusion))));
+    return print(printable(describe(make_plan(build_model(settings.model.open()).graph, *backend, fusion))));
   }
-  std::error_code unreadable;
-  const Contents contents = fs::is_directory(path, unreadable) ? read_folder_contents(path) : read_gguf_contents(path);
-  print(fmt::format("{}\n{}\n{}\n{}", section("Model", describe_model(path)), section("Metadata", contents.metadata),
-                    section("Formats", describe_formats(contents.tensors)),
+  const Contents contents = read_contents(settings.model);
+  print(fmt::format("{}\n{}\n{}\n{}", section("Model", describe_model(settings.model)),
+                    section("Metadata", contents.metadata), section("Formats", describe_formats(contents.tensors)),
                     section("Tensors", describe_tensors(contents.tensors))));
 }
 

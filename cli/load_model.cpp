@@ -3,7 +3,7 @@
 #include "cli/hub/fetch_model.h"
 #include "cli/progress/progress_bar.h"
 #include "cli/terminal.h"
-#include "engine/formats/checkpoint.h"
+#include "engine/formats/synthetic.h"
 
 namespace conclave::cli {
 
@@ -13,19 +13,25 @@ std::filesystem::path ModelSource::locate() const {
   return path.empty() ? hub::fetch_model(repository, hub::Refresh::if_missing) : std::filesystem::path(path);
 }
 
+Checkpoint ModelSource::open() const {
+  if (synthetic.empty()) return open_checkpoint(locate());
+  if (!path.empty() || !repository.empty()) fail("give either a model or --synthetic, not both");
+  return make_synthetic_checkpoint(synthetic, layers);
+}
+
 std::string ModelSource::name() const {
-  if (path.empty()) return repository;
+  if (path.empty()) return repository + synthetic;
   const std::filesystem::path full = std::filesystem::absolute(path).lexically_normal();
   return (full.has_filename() ? full : full.parent_path()).filename();
 }
 
 std::unique_ptr<Engine> load_engine(const ModelSource& source, EngineOptions options) {
-  options.model = source.locate();
-  if (!is_terminal(stderr)) return std::make_unique<Engine>(options);
-  const uint64_t bytes = open_checkpoint(options.model).bytes();
+  const Checkpoint checkpoint = source.open();
+  if (!is_terminal(stderr)) return std::make_unique<Engine>(options, checkpoint);
+  const uint64_t bytes = checkpoint.bytes();
   ProgressBar bar("loading " + source.name(), bytes);
   options.progress = [&](double share) { bar.update(share * bytes); };
-  return std::make_unique<Engine>(options);
+  return std::make_unique<Engine>(options, checkpoint);
 }
 
 int64_t step_tokens_for(int64_t batch, int64_t micro_batch) {

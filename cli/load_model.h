@@ -3,18 +3,22 @@
 #include <memory>
 #include <string>
 
+#include "engine/formats/checkpoint.h"
 #include "engine/runtime/engine.h"
 
 namespace conclave::cli {
 
-// A path, or else a Hugging Face repository.
+// A path, a Hugging Face repository, or a shape to fill with random weights.
 struct ModelSource {
   std::string path;
   std::string repository;
+  std::string synthetic;
+  int64_t layers = 0;  // Of a synthetic model; zero for all.
 
-  // Downloads it if need be. Throws unless exactly one of the two is given.
+  // The model's files, downloaded if need be. Throws unless exactly one of a path and a repository is given.
   std::filesystem::path locate() const;
-  // The repository, or the last part of the path.
+  Checkpoint open() const;
+  // The repository, the shape, or the last part of the path.
   std::string name() const;
 };
 

@@ -1,9 +1,12 @@
+#include <fmt/format.h>
+
 #include <CLI/CLI.hpp>
 
 #include "cli/commands.h"
 #include "cli/hub/fetch_model.h"
 #include "cli/spellings.h"
 #include "cli/terminal.h"
+#include "engine/formats/synthetic.h"
 
 namespace conclave::cli {
 namespace {
@@ -50,6 +53,16 @@ void add_model_flags(CLI::App& command, ModelSource& model) {
   command.add_option("-m,--model,MODEL", model.path, "A GGUF file or a Hugging Face folder")->type_name("PATH");
   command.add_option("--hf-repo", model.repository, "A Hugging Face model, downloaded once")
       ->type_name("OWNER/REPO[:QUANT]");
+}
+
+// Completes `synthetic`, which is a command's --synthetic.
+void add_synthetic_flags(CLI::App& command, CLI::Option* synthetic, int64_t& layers) {
+  synthetic->type_name("SHAPE")->description("Random weights in a shape: a JSON file, or one of\n" +
+                                             fmt::to_string(fmt::join(synthetic_names(), "\n")));
+  command.add_option("--layers", layers, "Keep its first N layers, and that share of its vocabulary")
+      ->type_name("N")
+      ->check(within(1, 1024))
+      ->needs(synthetic);
 }
 
 void add_device_flags(CLI::App& command, EngineOptions& engine) {
@@ -159,10 +172,12 @@ void add_bench(CLI::App& app) {
 
 Examples:
   conclave bench -m model.gguf -p 512,2048 -n 128 -d 0,8192
-  conclave bench -m model.gguf -t 4,8 --no-fuse -o json)");
+  conclave bench -m model.gguf -t 4,8 --no-fuse -o json
+  conclave bench --synthetic gpt-oss-120b --layers 4)");
   BenchSettings& settings = bind_settings(command, bench);
   add_list(command, "-m,--model,MODEL", settings.paths, "GGUF files or Hugging Face folders");
   add_list(command, "--hf-repo", settings.repositories, "Hugging Face models, as OWNER/REPO[:QUANT]");
+  add_synthetic_flags(command, add_list(command, "--synthetic", settings.synthetic, ""), settings.layers);
   const auto add_tokens = [&](const std::string& names, std::vector<int64_t>& values, const std::string& help) {
     add_list(command, names, values, help)->default_str(std::to_string(values[0]))->check(within(0, kMaxTokens));
   };
@@ -189,9 +204,11 @@ void add_inspect(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("inspect", "Show what is in a model's files, or how it would be run");
   command.footer(R"(Examples:
   conclave inspect model.gguf
+  conclave inspect --synthetic deepseek-v3
   conclave inspect --plan --no-fuse path/to/folder)");
   InspectSettings& settings = bind_settings(command, inspect);
   add_model_flags(command, settings.model);
+  add_synthetic_flags(command, command.add_option("--synthetic", settings.model.synthetic), settings.model.layers);
   command.add_flag("--plan", settings.plan, "Show each op's kernel, and why any fusion was declined");
   add_device_flags(command, settings.engine);
 }

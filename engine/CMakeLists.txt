@@ -1,6 +1,7 @@
 # Each folder links only to those below it, so that an include pointing the wrong way fails to link.
 conclave_library(core core fmt::fmt Threads::Threads)
 conclave_library(formats formats conclave_core nlohmann_json::nlohmann_json)
+conclave_embed_model_shapes(formats/synthetic.cpp)
 conclave_library(graph graph conclave_core)
 conclave_library(reference kernels/reference conclave_graph)
 conclave_library(cpu kernels/cpu conclave_reference)

@@ -6,6 +6,7 @@
 #include "engine/formats/gguf_checkpoint.h"
 #include "engine/formats/hf_config.h"
 #include "engine/formats/hf_tensors.h"
+#include "engine/formats/synthetic.h"
 
 namespace conclave {
 
@@ -28,6 +29,7 @@ const WeightFormat& Checkpoint::main_format() const {
 }
 
 Vocabulary Checkpoint::read_vocabulary() const {
+  if (synthetic) return synthetic_vocabulary(*this);
   if (!config.from_gguf) return read_hf_vocabulary(path);
   return with_context(path.string(), [&] { return read_gguf_vocabulary(metadata); });
 }

@@ -18,7 +18,8 @@ struct Checkpoint {
   std::filesystem::path path;
   Config config;
   TensorMap tensors;
-  Metadata metadata;  // Empty unless the file is a GGUF.
+  Metadata metadata;       // Empty for a Hugging Face folder.
+  bool synthetic = false;  // Its weights are random, and `path` names its shape.
 
   int64_t parameters() const;
   size_t bytes() const;

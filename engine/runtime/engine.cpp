@@ -20,12 +20,13 @@ struct Engine::Parts {
   std::unique_ptr<StepLoop> loop;
 };
 
-Engine::Engine(const EngineOptions& options) {
+Engine::Engine(const EngineOptions& options) : Engine(options, open_checkpoint(options.model)) {}
+
+Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
   if (options.context < 0 || options.context > 1 << 24) fail("a context of {} tokens is out of range", options.context);
   if (options.step_tokens < 1 || options.parallel < 1) fail("a step must hold at least one token and one request");
   if (options.step_tokens > 1 << 24) fail("a step of {} tokens is out of range", options.step_tokens);
   if (options.threads > 1024) fail("{} threads are over the limit of 1024", options.threads);
-  const Checkpoint checkpoint = open_checkpoint(options.model);
   Model model = build_model(checkpoint);
   parts_ = std::make_unique<Parts>(checkpoint.read_vocabulary());
 
@@ -65,7 +66,8 @@ Engine::Engine(const EngineOptions& options) {
                   .cache_tokens = capacity.cache_tokens,
                   .cache_bytes = capacity.cache_tokens * memory.cache_bytes,
                   .step_tokens = capacity.tokens,
-                  .threads = threads};
+                  .threads = threads,
+                  .synthetic = checkpoint.synthetic};
   parts_->loop = std::make_unique<StepLoop>(Executable(plan, backend, capacity, options.progress),
                                             Scheduler::Limits{capacity.tokens, running, budget.pages});
 }

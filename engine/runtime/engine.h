@@ -10,6 +10,8 @@
 
 namespace conclave {
 
+struct Checkpoint;
+
 struct EngineInfo {
   std::string architecture;
   std::string format;  // Of most of the weights.
@@ -23,12 +25,15 @@ struct EngineInfo {
   uint64_t cache_bytes = 0;  // When full; pages cost nothing until they are used.
   int64_t step_tokens = 0;
   int threads = 0;
+  bool synthetic = false;  // The weights are random.
 };
 
 // A loaded model, and the thread that runs every request on it in shared steps. Any thread may call it.
 class Engine {
  public:
   explicit Engine(const EngineOptions& options);
+  // Loads `checkpoint` in place of `options.model`.
+  Engine(const EngineOptions& options, const Checkpoint& checkpoint);
   // Requests that are still running end with an error.
   ~Engine();
 

@@ -37,6 +37,31 @@ def test_bench_json_has_every_combination():
         assert result["stddev_ts"] == pytest.approx(statistics.stdev(result["samples_ts"]))
 
 
+def test_bench_times_a_synthetic_model_and_says_so():
+    flags = ("--synthetic", "Qwen3-30B-A3B", "--layers", 1, "-p", 4, "-n", 2, "-r", 1, "-t", 1)
+    rows = output_of("bench", *flags).splitlines()[2:]
+    assert [row.split("|")[1].strip() for row in rows] == ["qwen3moe Q4_K synthetic"] * 2
+
+
+def test_bench_refuses_a_synthetic_model_that_does_not_fit(tmp_path):
+    shape = json.loads((MODELS.parents[2] / "configs" / "models" / "mixtral-8x7b.json").read_text())
+    shape["keys"]["expert_count"] = 8192
+    for name, sizes in shape["layer_tensors"]["E"].items():
+        if "_exps" in name or "gate_inp" in name:
+            sizes[0] = 8192
+    (tmp_path / "huge.json").write_text(json.dumps(shape))
+    error = error_of("bench", "--synthetic", tmp_path / "huge.json")
+    assert re.search(r"needs 2\d{4}\.\d\d GiB of memory, and [\d.]+ GiB is available", error)
+
+
+def test_inspect_sizes_up_a_synthetic_model():
+    text = output_of("inspect", "--synthetic", "gpt-oss-120b")
+    assert re.search(r"parameters +116829156672\n +weights +59\.\d+ GiB, synthetic\n", text)
+    assert re.search(r"blk.35.ffn_up_exps.weight +MXFP4 +\[128, 2880, 2880\]\n", text)
+    assert "not both" in error_of("inspect", MIXTRAL, "--synthetic", "gpt-oss-120b")
+    assert "--layers requires --synthetic" in error_of("inspect", MIXTRAL, "--layers", 1)
+
+
 def test_inspect_lists_what_the_gguf_package_finds():
     path = MODELS / "gpt_oss" / "model.gguf"
     text = output_of("inspect", path)
