@@ -1,5 +1,6 @@
 #include "engine/formats/synthetic.h"
 
+#include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
 #include <set>
