@@ -44,28 +44,22 @@ Values values_of(std::string_view name, int64_t columns, bool in_layer) {
   return {0, adds_to_residual ? kResidualGain * keeps_size : keeps_size, false};
 }
 
-// Rounds toward zero, and takes no value beyond a half's range.
-Half to_half(float value) {
-  const auto magnitude = static_cast<uint16_t>(std::bit_cast<uint32_t>(std::abs(value) * 0x1p-112F) >> 13);
-  return {static_cast<uint16_t>(value < 0 ? magnitude | 0x8000 : magnitude)};
-}
-
 // These take a block of random bytes and scale it to a deviation of about |size|. The divisors are those of the codes.
 void scale(blocks::Q8_0& block, float size) {
-  block.scale = to_half(size / 74);
+  block.scale = Half::nearest(size / 74);
   std::ranges::replace(block.codes, INT8_MIN, 0);  // No quantiser writes it.
 }
 
-void scale(blocks::Q5_0& block, float size) { block.scale = to_half(size / 9.2F); }
+void scale(blocks::Q5_0& block, float size) { block.scale = Half::nearest(size / 9.2F); }
 
-void scale(blocks::Q6_K& block, float size) { block.scale = to_half(size / (18.5F * 74)); }
+void scale(blocks::Q6_K& block, float size) { block.scale = Half::nearest(size / (18.5F * 74)); }
 
 void scale(blocks::MXFP4& block, float size) { block.exponent = 127 + std::lround(std::log2(std::abs(size) / 2.9F)); }
 
 void scale(blocks::Q4_K& block, float size) {
-  block.scale = to_half(size / (4.6F * 37));
+  block.scale = Half::nearest(size / (4.6F * 37));
   // Each group's minimum mirrors its scale, which centres its values.
-  block.minimum = to_half(7.5F * float(block.scale));
+  block.minimum = Half::nearest(7.5F * float(block.scale));
   for (int i = 0; i < 4; ++i) {
     block.groups[4 + i] = block.groups[i];
     block.groups[8 + i] = (block.groups[8 + i] & 15) * 17;
