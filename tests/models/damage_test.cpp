@@ -58,7 +58,9 @@ void damage(const testing::TempDir& folder, const char* name, size_t length, con
 // --gtest_shuffle with --gtest_repeat tries other seeds.
 class Damage : public ::testing::TestWithParam<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(, Damage, ::testing::Values("llama", "mixtral", "gpt_oss", "granitemoe"),
+INSTANTIATE_TEST_SUITE_P(, Damage,
+                         ::testing::Values("llama", "mixtral", "gpt_oss", "granitemoe", "deepseek_v3", "bailing_moe_v2",
+                                           "ernie4_5_moe", "nemotron_h", "lfm2_moe", "qwen2_moe"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(Damage, ToAGgufHeaderNeverCrashes) {

@@ -86,7 +86,10 @@ void expect_same_together(const std::function<Generation(const Request&)>& submi
 
 class EachFamily : public ::testing::TestWithParam<std::string> {};
 
-INSTANTIATE_TEST_SUITE_P(Engine, EachFamily, ::testing::Values("llama", "mixtral", "gpt_oss", "granitemoe"),
+// The last three keep a latent cache, Mamba-2's state and a convolution's.
+INSTANTIATE_TEST_SUITE_P(Engine, EachFamily,
+                         ::testing::Values("llama", "mixtral", "gpt_oss", "granitemoe", "glm4_moe_lite", "nemotron_h",
+                                           "lfm2_moe"),
                          [](const auto& test) { return test.param; });
 
 TEST_P(EachFamily, ContinuesTextAndChatAsTransformersDoes) {
@@ -123,7 +126,9 @@ TEST_P(EachFamily, RepeatsToTheBitUnderPreemption) {
   const Scheduler::Limits limits{.step_tokens = 40, .running = 6, .pages = 6};
   const std::unique_ptr<Backend> backend = make_backend("cpu", 2);
   const Plan plan = make_plan(build_model(open_checkpoint(model(GetParam()))).graph, *backend);
-  StepLoop loop(Executable(plan, *backend, {limits.step_tokens, limits.running, limits.pages * kPageTokens}), limits);
+  StepLoop loop(
+      Executable(plan, *backend, {limits.step_tokens, limits.running, limits.pages * kPageTokens, limits.running}),
+      limits);
   const auto submit = [&](const Request& request) {
     const auto channel = std::make_shared<EventChannel>();
     const Reply reply(request, lone.tokenizer(), limits.pages * kPageTokens);
@@ -195,10 +200,11 @@ TEST(Engine, CutsAReplyToTheRoomThatIsLeft) {
 
 TEST(Engine, FailsOnlyTheRequestThatReachesANan) {
   static constexpr Token kSpoiled = 291;
-  for (const char* family : {"mixtral", "gpt_oss"}) {
+  for (const char* family : {"mixtral", "gpt_oss", "glm4_moe_lite", "nemotron_h"}) {
     const testing::ModelCopy copy(family);
     testing::StoredTensors tensors = copy.tensors();
-    testing::StoredTensor& table = tensors.at("model.embed_tokens.weight");
+    testing::StoredTensor& table =
+        tensors.at(family == std::string("nemotron_h") ? "backbone.embeddings.weight" : "model.embed_tokens.weight");
     table.bytes.replace(kSpoiled * table.shape[1] * 2, 2, "\xFF\x7F");  // A NaN in F16 and in BF16.
     copy.set_tensors(tensors);
 
@@ -207,7 +213,7 @@ TEST(Engine, FailsOnlyTheRequestThatReachesANan) {
       request.sampling.logit_bias = {{kSpoiled, -std::numeric_limits<float>::infinity()}};
       return request;
     };
-    // The second round gets the pages in which the first left NaNs.
+    // The second round gets the pages and the state slots in which the first left NaNs.
     for (int round = 0; round < 2; ++round) {
       for (const Request& request : traffic()) {
         Generation before = engine.submit(greedy(std::vector<Token>(64, kSpoiled), 5));

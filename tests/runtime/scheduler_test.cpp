@@ -4,13 +4,17 @@
 
 #include <map>
 #include <random>
+#include <set>
 
 namespace conclave {
 namespace {
 
 using Id = Scheduler::Id;
+using ::testing::AllOf;
 using ::testing::ElementsAre;
 using ::testing::FieldsAre;
+using ::testing::Ge;
+using ::testing::Lt;
 
 std::vector<Token> prompt(size_t length) { return std::vector<Token>(length, 7); }
 
@@ -51,7 +55,8 @@ TEST(Scheduler, PreemptsTheNewestAndComputesItAgain) {
 }
 
 // Stands in for a model. Its cache holds each token, and a token tells its sequence and position, so a page that is
-// shared, moved or lost shows as a wrong token.
+// shared, moved or lost shows as a wrong token. Its recurrent state is the last token that a slot saw, which shows the
+// same.
 class Simulation {
  public:
   explicit Simulation(unsigned seed) : random_(seed), limits_(random_limits()), scheduler_(limits_) {}
@@ -114,6 +119,7 @@ class Simulation {
     oldest_ = oldest->id;
 
     for (const Row& row : batch.rows) cached(row, row.position) = row.token;
+    ASSERT_NO_FATAL_FAILURE(advance_states(batch));
     size_t next = 0;
     std::vector<int32_t> outputs;
     for (const auto& [id, first_position, has_output] : batch.parts) {
@@ -133,6 +139,17 @@ class Simulation {
     commit(batch);
   }
 
+  void advance_states(const Scheduler::Batch& batch) {
+    std::set<int32_t> slots;
+    for (const Row& row : batch.rows) {
+      ASSERT_THAT(row.slot, AllOf(Ge(0), Lt(limits_.running)));
+      const Token before = std::exchange(states_[row.slot], row.token);
+      if (row.position > 0) ASSERT_EQ(before, row.token - 1) << "slot " << row.slot;
+      slots.insert(row.slot);
+    }
+    ASSERT_EQ(slots.size(), batch.parts.size());
+  }
+
   void commit(const Scheduler::Batch& batch) {
     for (const auto& [id, first_position, has_output] : batch.parts) {
       if (!has_output) continue;
@@ -148,6 +165,7 @@ class Simulation {
   Scheduler::Limits limits_;
   Scheduler scheduler_;
   std::vector<Token> cache_ = std::vector<Token>(limits_.pages * kPageTokens, -1);
+  std::vector<Token> states_ = std::vector<Token>(limits_.running, -1);
   std::map<Id, Sequence> live_;
   std::optional<Id> oldest_;
   Id next_id_ = 0;

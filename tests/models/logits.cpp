@@ -1,0 +1,78 @@
+#include "tests/models/logits.h"
+
+#include <gmock/gmock.h>
+
+#include <cmath>
+#include <numeric>
+
+#include "engine/core/arithmetic.h"
+#include "engine/graph/executable.h"
+#include "engine/kernels/cpu/cpu_backend.h"
+#include "engine/kernels/reference/reference_backend.h"
+#include "engine/models/model.h"
+
+namespace conclave::testing {
+namespace {
+
+float logprob(const std::vector<float>& logits, Token token) {
+  double sum = 0;
+  for (const float logit : logits) sum += std::exp(logit - logits[token]);
+  return -std::log(sum);
+}
+
+}  // namespace
+
+std::vector<Device> devices() {
+  return {
+      {"reference", [] { return std::make_unique<ReferenceBackend>(); }, 1e-4F, 1e-4F},
+      {"cpu", [] { return std::make_unique<CpuBackend>(2); }, 0.02F, 0.3F},
+  };
+}
+
+std::vector<std::vector<float>> compute_logits(const Device& device, const std::filesystem::path& path,
+                                               const std::vector<Token>& tokens, Fusion fusion) {
+  constexpr int32_t kStep = 23;
+  std::vector<int32_t> pages(divide_up(std::ssize(tokens), kPageTokens));
+  std::iota(pages.rbegin(), pages.rend(), 0);
+  Model model = build_model(open_checkpoint(path));
+  const std::unique_ptr<Backend> backend = device.make();
+  Executable executable(make_plan(std::move(model.graph), *backend, fusion), *backend,
+                        {.tokens = kStep, .outputs = kStep, .cache_tokens = std::ssize(pages) * kPageTokens});
+
+  std::vector<std::vector<float>> logits;
+  for (int32_t position = 0; position < std::ssize(tokens);) {
+    std::vector<Row> rows;
+    std::vector<int32_t> outputs;
+    for (int32_t row = 0; row < kStep && position < std::ssize(tokens); ++row, ++position) {
+      rows.push_back({tokens[position], position, pages.data()});
+      outputs.push_back(row);
+    }
+    executable.run({rows, outputs});
+    for (const int32_t row : outputs) {
+      const float* first = executable.output(0).floats() + row * model.vocabulary_size;
+      logits.emplace_back(first, first + model.vocabulary_size);
+    }
+  }
+  return logits;
+}
+
+void expect_as_transformers(const Device& device, const std::filesystem::path& path, const std::string& family) {
+  SCOPED_TRACE(path);
+  const Expected expected(family);
+  const Expected::Continuation& greedy = expected.greedy;
+  std::vector<Token> tokens = greedy.prompt;
+  tokens.insert(tokens.end(), greedy.tokens.begin(), greedy.tokens.end());
+  const bool quantised = open_checkpoint(path).main_format().block_values > 1;
+  const float tolerance = quantised ? device.quantised_tolerance : device.tolerance;
+  for (const Fusion fusion : {Fusion::on, Fusion::off}) {
+    const auto logits = compute_logits(device, path, tokens, fusion);
+    for (const auto& [position, wanted] : expected.logits) {
+      ASSERT_THAT(logits[position], ::testing::Pointwise(::testing::FloatNear(tolerance), wanted)) << position;
+    }
+    for (size_t i = 0; i < greedy.tokens.size(); ++i) {
+      ASSERT_NEAR(logprob(logits[greedy.prompt.size() - 1 + i], greedy.tokens[i]), greedy.logprobs[i], tolerance) << i;
+    }
+  }
+}
+
+}  // namespace conclave::testing
