@@ -130,6 +130,8 @@ HfConfig translate(json file) {
   add_defaults(file, c.architecture);
 
   read(file, "num_hidden_layers", c.layers);
+  // Nemotron-H's list wins over the count, which transformers 5 may leave out.
+  if (const auto blocks = find<std::vector<std::string>>(file, "layers_block_type")) c.layers = std::ssize(*blocks);
   read(file, "num_nextn_predict_layers", c.draft_layers);
   read(file, "hidden_size", c.width);
   read(file, "num_attention_heads", c.heads);
