@@ -45,7 +45,8 @@ constexpr std::string_view kDefaults = R"({
   "Ernie4_5_MoeForCausalLM": {"rope_theta": 500000, "tie_word_embeddings": true},
   "NemotronHForCausalLM": {"norm_topk_prob": true, "head_dim": 128, "n_groups": 8, "mlp_hidden_act": "relu2"},
   "Dots1ForCausalLM": {"rms_norm_eps": 1e-6},
-  "BailingMoeV2ForCausalLM": {"rms_norm_eps": 1e-6, "rope_theta": 600000, "head_dim": 128},
+  "BailingMoeV2ForCausalLM": {"rms_norm_eps": 1e-6, "rope_theta": 600000, "head_dim": 128,
+                              "partial_rotary_factor": 0.5},
   "Lfm2MoeForCausalLM": {"rope_theta": 1e6, "tie_word_embeddings": true},
   "Qwen3ForCausalLM": {"rms_norm_eps": 1e-6, "head_dim": 128, "use_sliding_window": false},
   "Qwen3MoeForCausalLM": {"rms_norm_eps": 1e-6, "norm_topk_prob": false, "use_sliding_window": false},
@@ -129,6 +130,8 @@ HfConfig translate(json file) {
   add_defaults(file, c.architecture);
 
   read(file, "num_hidden_layers", c.layers);
+  // Nemotron-H's list wins over the count, which transformers 5 may leave out.
+  if (const auto blocks = find<std::vector<std::string>>(file, "layers_block_type")) c.layers = std::ssize(*blocks);
   read(file, "num_nextn_predict_layers", c.draft_layers);
   read(file, "hidden_size", c.width);
   read(file, "num_attention_heads", c.heads);
