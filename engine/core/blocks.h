@@ -111,7 +111,8 @@ struct Q2_K {
   Half scale;
   Half minimum;
   float at(int i) const {
-    return float(scale) * (groups[i / 16] & 15) * layered(codes, i, 2) - float(minimum) * (groups[i / 16] >> 4);
+    const int fields = groups[i / 16];
+    return float(scale) * (fields & 15) * layered(codes, i, 2) - float(minimum) * (fields >> 4);
   }
 };
 
@@ -168,7 +169,8 @@ struct Q6_K {
   Half scale;
   float at(int i) const {
     const int code = nibble(codes + i / 128 * 64, i % 128, 64) | layered(high_bits, i, 2) << 4;
-    return float(scale) * groups[i / 16] * (code - kZero);
+    const int g = i / 16;
+    return float(scale) * groups[g] * (code - kZero);
   }
 };
 
