@@ -16,8 +16,9 @@ constexpr int64_t kPoolBytes = 1 << 18;  // Rows overlap as far as it takes to f
 constexpr int64_t kOffsets = 1 << 12;    // The blocks of a pool at which a matrix may start.
 constexpr uint64_t kMaxBytes = 1 << 30;
 
-// Blocks add little to the residual, so routing follows the token, and spreads over all experts at any depth.
-constexpr float kResidualGain = 0.25F;
+// What all layers add to the residual, beside the embedding. Part of it is the same for every token, and would skew
+// the routing of deep layers if it were large.
+constexpr float kResidualGain = 0.4F;
 constexpr float kLogitDeviation = 2;
 
 struct Values {
@@ -26,7 +27,7 @@ struct Values {
   bool floats = true;  // Whatever the quantisation, as llama.cpp leaves them.
 };
 
-Values values_of(std::string_view name, int64_t columns, bool in_layer) {
+Values values_of(std::string_view name, int64_t columns, bool in_layer, int64_t layers) {
   const float keeps_size = 1 / std::sqrt(static_cast<float>(columns));
   if (name == "token_embd.weight" || name == "output.weight") return {0, 1, false};
   // The last norm's signs are random, or else a tied head would answer each token with itself, on the same experts.
@@ -41,7 +42,8 @@ Values values_of(std::string_view name, int64_t columns, bool in_layer) {
   }
   const bool adds_to_residual = name.starts_with("ffn_down") || name == "attn_output.weight" ||
                                 name == "ssm_out.weight" || name == "shortconv.out_proj.weight";
-  return {0, adds_to_residual ? kResidualGain * keeps_size : keeps_size, false};
+  const float gain = adds_to_residual ? kResidualGain / std::sqrt(static_cast<float>(layers)) : 1;
+  return {0, gain * keeps_size, false};
 }
 
 // These take a block of random bytes and scale it to a deviation of about |size|. The divisors are those of the codes.
@@ -132,7 +134,7 @@ SyntheticWeights::Pool SyntheticWeights::pool(const WeightFormat& format, int64_
 }
 
 Tensor SyntheticWeights::make(std::string_view name, const Shape& shape, std::optional<int64_t> layer) {
-  const Values values = values_of(name, shape.columns, layer.has_value());
+  const Values values = values_of(name, shape.columns, layer.has_value(), layers_);
   const WeightFormat& format =
       values.floats ? weight_format("F32") : matrix_format(name, shape.columns, layer.value_or(0));
   Tensor tensor{layer ? fmt::format("blk.{}.{}", *layer, name) : std::string(name), &format, shape.rows, shape.columns};

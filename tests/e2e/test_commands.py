@@ -45,10 +45,10 @@ def test_bench_times_a_synthetic_model_and_says_so():
 
 def test_bench_refuses_a_synthetic_model_that_does_not_fit(tmp_path):
     shape = json.loads((MODELS.parents[2] / "configs" / "models" / "mixtral-8x7b.json").read_text())
-    shape["keys"]["expert_count"] = 8192
-    for name, sizes in shape["layer_tensors"]["E"].items():
-        if "_exps" in name or "gate_inp" in name:
-            sizes[0] = 8192
+    shape["layers"] *= 32
+    tensors = shape["layer_tensors"]["E"]
+    for name in ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"):
+        tensors[f"{name}.weight"] = [32 * size if size == 14336 else size for size in tensors[f"{name}.weight"]]
     (tmp_path / "huge.json").write_text(json.dumps(shape))
     error = error_of("bench", "--synthetic", tmp_path / "huge.json")
     assert re.search(r"needs 2\d{4}\.\d\d GiB of memory, and [\d.]+ GiB is available", error)
