@@ -18,6 +18,22 @@ void check_depth(const nlohmann::json& value, int depth) {
   for (const nlohmann::json& item : value) check_depth(item, depth + 1);
 }
 
+// Python writes an infinite number as a bare word, which is not JSON, and Nemotron-H's config.json has one.
+std::string without_infinities(std::string text) {
+  constexpr std::string_view kWord = "Infinity", kHuge = "1e308   ";  // As long, so that errors keep their columns.
+  bool in_string = false;
+  for (size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\\') {
+      ++at;
+    } else if (text[at] == '"') {
+      in_string = !in_string;
+    } else if (!in_string && std::string_view(text).substr(at).starts_with(kWord)) {
+      text.replace(at, kWord.size(), kHuge);
+    }
+  }
+  return text;
+}
+
 }  // namespace
 
 nlohmann::json parse_json_object(std::string_view text) {
@@ -34,7 +50,7 @@ nlohmann::json parse_json_object(std::string_view text) {
 
 nlohmann::json read_json_object(const std::filesystem::path& path) {
   const MappedFile file(path);
-  return with_context(path.string(), [&] { return parse_json_object(file.text()); });
+  return with_context(path.string(), [&] { return parse_json_object(without_infinities(std::string(file.text()))); });
 }
 
 }  // namespace conclave

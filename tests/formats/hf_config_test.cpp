@@ -25,6 +25,14 @@ TEST(HfConfig, TakesAByteOrderMarkAndWindowsLineEnds) {
   EXPECT_EQ(read_text("\xEF\xBB\xBF{\r\n\"architectures\": [\"A\"],\r\n\"hidden_size\": 8\r\n}\r\n").width, 8);
 }
 
+TEST(HfConfig, TakesPythonsInfinityButLeavesStringsAlone) {
+  const Config c = read_with(R"("time_step_limit": [-Infinity, Infinity], "hidden_act": "\"Infinity\\",
+      "swiglu_limit": Infinity)");
+  EXPECT_EQ(c.activation, R"("Infinity\)");
+  EXPECT_TRUE(std::isinf(c.swiglu_limit));
+  EXPECT_ERROR(read_with(R"("head_dim": Infinity)"), "head_dim cannot be");
+}
+
 TEST(HfConfig, ReadsNullAsAbsent) {
   const Config c = read_with(R"("head_dim": null, "num_key_value_heads": null, "sliding_window": null,
       "rope_scaling": null, "rope_parameters": null, "layer_types": null, "quantization_config": null)");
