@@ -39,8 +39,7 @@ TEST(Refusal, NamesAMissingTensor) {
   EXPECT_ERROR(build_without("gpt_oss", "model.layers.0.mlp.experts.down_proj_scales"), "down_proj_scales is missing");
   EXPECT_ERROR(build_without("mixtral", "lm_head.weight"), "lm_head.weight is missing");
   EXPECT_ERROR(build_without("mixtral", "model.layers.0.block_sparse_moe.experts.2.w1.weight"), "expert 2 is missing");
-  EXPECT_ERROR(build_without("mixtral", "model.layers.0.block_sparse_moe.experts.4.w1.weight"),
-               "has shape [4, 40, 32], but the model's settings call for [5, 40, 32]");
+  EXPECT_ERROR(build_without("mixtral", "model.layers.0.block_sparse_moe.experts.4.w1.weight"), "expert 4 is missing");
   EXPECT_ERROR(build_configured("llama", R"({"num_hidden_layers": 3})"), "blk.2.");
 }
 
@@ -64,6 +63,15 @@ TEST(Refusal, GivesBothShapesOfAMisshapenTensor) {
   EXPECT_ERROR(transpose("gpt_oss", "model.layers.1.mlp.experts.down_proj_scales"), "scales of shape [3, 64, 5]");
   EXPECT_ERROR(transpose("gpt_oss", "model.layers.1.mlp.experts.gate_up_proj_bias"), "cannot be split");
   EXPECT_ERROR(build_configured("llama", R"({"num_key_value_heads": 3})"), "k_proj.weight has shape [24, 72]");
+}
+
+TEST(Refusal, NamesWhatAFamilyCannotDo) {
+  EXPECT_ERROR(build_configured("qwen2_moe", R"({"use_sliding_window": true})"), "a sliding window is not supported");
+  EXPECT_ERROR(build_configured("deepseek_v3", R"({"scoring_func": "sqrtsoftplus"})"), "sqrtsoftplus");
+  EXPECT_ERROR(build_configured("deepseek_v3", R"({"n_group": 5})"), "groups");
+  EXPECT_ERROR(build_configured("nemotron_h", R"({"n_groups": 2})"), "does not fit 6 heads in 2 groups");
+  EXPECT_ERROR(build_configured("nemotron_h", R"({"n_groups": 11})"), "groups");
+  EXPECT_ERROR(build_configured("nemotron_h", R"({"mlp_hidden_act": "silu"})"), "activation silu is not supported");
 }
 
 TEST(Refusal, NamesAnImpossibleSetting) {
