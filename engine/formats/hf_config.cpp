@@ -146,6 +146,11 @@ HfConfig translate(json file) {
   for (const char* key : {"experts_per_token", "num_experts_per_tok", "moe_k"}) read(file, key, c.active_experts);
   c.router = read_router(file);
   read(file, "n_groups", c.scan_groups);
+  // transformers 5 writes infinity as an object.
+  const json limits = find<json::array_t>(file, "time_step_limit").value_or(json::array_t{0, INFINITY});
+  if (limits.size() != 2 || limits[0] > 0 || (limits[1].is_number() && limits[1] < 1e30)) {
+    fail("a time_step_limit of {:.40} is not supported", limits.dump());
+  }
   read(file, "swiglu_limit", c.swiglu_limit);
   read(file, "sliding_window", c.window);
   // Qwen and Dots1 state a window even when no layer has one.

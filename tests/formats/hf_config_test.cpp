@@ -100,6 +100,12 @@ TEST(HfConfig, TakesOnlyWholeNumbersAsCounts) {
   EXPECT_ERROR(read_with(R"("num_hidden_layers": 1e30)"), "num_hidden_layers cannot be 1e+30");
 }
 
+TEST(HfConfig, RefusesALimitOnTheTimeStep) {
+  EXPECT_NO_THROW(read_with(R"("time_step_limit": [0.0, {"__float__": "Infinity"}])"));
+  EXPECT_ERROR(read_with(R"("time_step_limit": [0.001, Infinity])"), "time_step_limit");
+  EXPECT_ERROR(read_with(R"("time_step_limit": [0, 0.1])"), "time_step_limit");
+}
+
 TEST(HfConfig, RefusesDeepNesting) {
   const std::string nested = std::string(200'000, '[') + std::string(200'000, ']');
   EXPECT_ERROR(read_with(R"("hidden_size": )" + nested), "nested more than 64 deep");

@@ -2,6 +2,7 @@
 
 #include <gmock/gmock.h>
 
+#include "engine/formats/synthetic.h"
 #include "engine/graph/plan.h"
 #include "engine/kernels/cpu/cpu_backend.h"
 #include "engine/models/model.h"
@@ -85,6 +86,17 @@ TEST_P(Routers, HaveTheirFamilysGuardAgainstAZeroSum) {
     }
     EXPECT_EQ(routers, GetParam().routers);
   }
+}
+
+TEST(OldDeepSeekFile, GetsTheReleasesGatingAndGroups) {
+  Checkpoint checkpoint = make_synthetic_checkpoint("deepseek-v3", 4);
+  checkpoint.config.router = {};
+  const Graph graph = build_model(checkpoint).graph;
+  const auto node = std::ranges::find(graph.nodes, ops::Route::kName, &Node::name);
+  ASSERT_NE(node, graph.nodes.end());
+  const Routing& routing = node->as<ops::Route>()->routing;
+  EXPECT_EQ(std::tuple(routing.score, routing.groups.used, routing.groups.count),
+            std::tuple(Routing::Score::sigmoid, 4, 8));
 }
 
 }  // namespace
