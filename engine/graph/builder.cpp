@@ -202,31 +202,31 @@ ValueId GraphBuilder::attention(ValueId queries, ValueId keys, std::optional<Val
   return append(std::move(attention), {queries, cache}, {kTokens, heads.queries * heads.value_size()});
 }
 
-ValueId GraphBuilder::convolution(ValueId x, ops::Convolution op) {
-  if (op.taps < 2 || std::ssize(op.weight) != op.channels * op.taps ||
-      (!op.bias.empty() && std::ssize(op.bias) != op.channels)) {
-    fail("a convolution of {} channels and {} taps cannot have {} weights and {} biases", op.channels, op.taps,
-         op.weight.size(), op.bias.size());
+ValueId GraphBuilder::convolution(ValueId x, ops::Convolution convolution) {
+  if (convolution.taps < 2 || std::ssize(convolution.weight) != convolution.channels * convolution.taps ||
+      (!convolution.bias.empty() && std::ssize(convolution.bias) != convolution.channels)) {
+    fail("a convolution of {} channels and {} taps cannot have {} weights and {} biases", convolution.channels,
+         convolution.taps, convolution.weight.size(), convolution.bias.size());
   }
-  const Shape result = {kTokens, op.channels}, state = {kSequences, op.state_floats()};
+  const Shape result = {kTokens, convolution.channels}, state = {kSequences, convolution.state_floats()};
   require_elements(ops::Convolution::kName, x, result);
-  const ValueId y = append(std::move(op), {x}, result);
+  const ValueId y = append(std::move(convolution), {x}, result);
   append_output({Value::Type::state, state});
   return y;
 }
 
-ValueId GraphBuilder::scan(ValueId xbc, ValueId dt, ops::Scan op) {
-  if (std::min({op.heads, op.head_size, op.groups, op.state_size}) < 1 || op.heads % op.groups) {
-    fail("a scan cannot have {} heads of {} in {} groups, with a state of {}", op.heads, op.head_size, op.groups,
-         op.state_size);
+ValueId GraphBuilder::scan(ValueId xbc, ValueId dt, ops::Scan scan) {
+  if (std::min({scan.heads, scan.head_size, scan.groups, scan.state_size}) < 1 || scan.heads % scan.groups) {
+    fail("a scan cannot have {} heads of {} in {} groups, with a state of {}", scan.heads, scan.head_size, scan.groups,
+         scan.state_size);
   }
-  for (const std::vector<float>* values : {&op.decay, &op.skip, &op.dt_bias}) {
-    if (std::ssize(*values) != op.heads) fail("a scan of {} heads has a parameter of {}", op.heads, values->size());
+  for (const std::vector<float>* values : {&scan.decay, &scan.skip, &scan.dt_bias}) {
+    if (std::ssize(*values) != scan.heads) fail("a scan of {} heads has a parameter of {}", scan.heads, values->size());
   }
-  require_elements(ops::Scan::kName, xbc, {kTokens, op.input_width()});
-  require_elements(ops::Scan::kName, dt, {kTokens, op.heads});
-  const Shape result = {kTokens, op.inner()}, state = {kSequences, op.state_floats()};
-  const ValueId y = append(std::move(op), {xbc, dt}, result);
+  require_elements(ops::Scan::kName, xbc, {kTokens, scan.input_width()});
+  require_elements(ops::Scan::kName, dt, {kTokens, scan.heads});
+  const Shape result = {kTokens, scan.inner()}, state = {kSequences, scan.state_floats()};
+  const ValueId y = append(std::move(scan), {xbc, dt}, result);
   append_output({Value::Type::state, state});
   return y;
 }
