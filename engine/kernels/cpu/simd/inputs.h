@@ -44,14 +44,14 @@ HWY_INLINE float largest_magnitude(const float* x) {
 
 HWY_INLINE int32_t sum_of(Ints value) { return hn::GetLane(hn::SumOfLanes(kI32, value)); }
 
-// `lanes` has a group's values, summed by their place in a vector.
-HWY_INLINE int32_t chain_start(Ints lanes, int zero) {
+// `lanes` has a group's values, summed by their place in a vector. A NaN rounds to any integer, so this wraps.
+HWY_INLINE uint32_t chain_start(Ints lanes, uint32_t zero) {
   if constexpr (!kChainsInHalves) return -zero * sum_of(lanes);
   // The low half of a chain takes the first two bytes of each word.
   const auto in_low_half = (hn::Iota(kI32, 0) & hn::Set(kI32, 2)) == hn::Zero(kI32);
-  const int32_t both = sum_of(hn::IfThenElse(in_low_half, lanes, hn::ShiftLeft<16>(lanes)));
-  const int32_t low = static_cast<int16_t>(both), high = (both - low) >> 16;
-  return static_cast<uint16_t>(-zero * low) | static_cast<uint32_t>(-zero * high) << 16;
+  const uint32_t both = sum_of(hn::IfThenElse(in_low_half, lanes, hn::ShiftLeft<16>(lanes)));
+  const uint32_t low = static_cast<int16_t>(both), high = (both - low) >> 16;
+  return static_cast<uint16_t>(-zero * low) | (-zero * high) << 16;
 }
 
 template <Scheme kScheme>
@@ -84,7 +84,7 @@ void round_inputs(const float* x, int64_t columns, std::byte* out) {
       if constexpr (kScheme.zero != 0) block->sums[g] = chain_start(lanes, kScheme.zero);
       if constexpr (kScheme.minimums > 0) {
         const int m = g * kScheme.minimums / kScheme.groups();
-        sums[m / 4 * 4 + m % 2 * 2 + m % 4 / 2] += sum_of(lanes);
+        sums[m / 4 * 4 + m % 2 * 2 + m % 4 / 2] += static_cast<int16_t>(sum_of(lanes));
       }
     }
     if constexpr (kScheme.minimums == 1) block->sums[kScheme.starts()] = __builtin_bit_cast(int32_t, float(sums[0]));
