@@ -8,12 +8,6 @@
 namespace conclave::testing {
 namespace {
 
-// Rounds toward zero, and takes no value beyond a half's range.
-Half to_half(float value) {
-  const auto bits = std::bit_cast<uint32_t>(value * 0x1p-112F);
-  return {static_cast<uint16_t>((bits >> 16 & 0x8000) | (bits >> 13 & 0x7FFF))};
-}
-
 // With random bytes and a scale of one: about how far a block's values lie from their mean, and, if the format can
 // shift them, the shift that makes that mean zero.
 struct Spread {
@@ -35,7 +29,7 @@ void set_magnitude(std::byte* bytes, float magnitude) {
   if constexpr (std::is_same_v<Block, blocks::F32>) {
     block.value = magnitude;
   } else if constexpr (std::is_same_v<Block, blocks::F16>) {
-    block.value = to_half(magnitude);
+    block.value = Half::nearest(magnitude);
   } else if constexpr (std::is_same_v<Block, blocks::BF16>) {
     block.bits = std::bit_cast<uint32_t>(magnitude) >> 16;
   } else if constexpr (std::is_same_v<Block, blocks::MXFP4>) {
@@ -47,10 +41,10 @@ void set_magnitude(std::byte* bytes, float magnitude) {
       block.scale = scale;
       std::ranges::replace_if(block.codes, Block::is_nan, 0);
     } else {
-      block.scale = to_half(scale);
+      block.scale = Half::nearest(scale);
     }
-    if constexpr (requires { block.minimum; }) block.minimum = to_half(scale * kSpread.shift);
-    if constexpr (requires { block.offset; }) block.offset = to_half(-scale * kSpread.shift);
+    if constexpr (requires { block.minimum; }) block.minimum = Half::nearest(scale * kSpread.shift);
+    if constexpr (requires { block.offset; }) block.offset = Half::nearest(-scale * kSpread.shift);
   }
   std::memcpy(bytes, &block, sizeof(block));
 }
