@@ -7,26 +7,14 @@
 #include <fstream>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <numeric>
 
+#include "cli/statistics.h"
 #include "cli/terminal.h"
 
 namespace conclave::cli {
 namespace {
 
 using Json = nlohmann::ordered_json;
-
-struct Spread {
-  explicit Spread(const std::vector<double>& samples)
-      : mean(std::accumulate(samples.begin(), samples.end(), 0.0) / samples.size()) {
-    double squares = 0;
-    for (const double sample : samples) squares += (sample - mean) * (sample - mean);
-    if (samples.size() > 1) deviation = std::sqrt(squares / (samples.size() - 1));
-  }
-
-  double mean;
-  double deviation = 0;
-};
 
 std::vector<double> rates(const BenchResult& result) {
   std::vector<double> values = result.seconds;
@@ -127,11 +115,8 @@ Json json_setting(const auto& result) {
 
 std::string json_text(const Json& list) { return list.dump(2, ' ', false, Json::error_handler_t::replace) + "\n"; }
 
-// By nearest rank, so it is a time that was really seen.
-double percentile_ms(std::vector<double> seconds, int64_t percent) {
-  const auto place = seconds.begin() + (std::ssize(seconds) * percent - 1) / 100;
-  std::ranges::nth_element(seconds, place);
-  return *place * 1000;
+double percentile_ms(const std::vector<double>& seconds, int64_t percent) {
+  return percentile(seconds, percent) * 1000;
 }
 
 // For each second of the whole run.

@@ -56,6 +56,18 @@ struct BenchSettings {
 
 void bench(const BenchSettings& settings);
 
+struct PerplexitySettings {
+  ModelSource model;
+  EngineOptions engine{.context = 512};  // The context is the length of a chunk.
+  std::string file;
+  int64_t chunks = -1;  // The most that are scored, if it is above zero.
+  ModelSource reference;
+  std::string reference_device;  // By default the model's.
+  std::string output = "text";
+};
+
+void perplexity(const PerplexitySettings& settings);
+
 struct InspectSettings {
   ModelSource model;
   EngineOptions engine;

@@ -27,15 +27,23 @@ std::string ModelSource::name() const {
 
 void show_notice(const std::string& text) { std::fprintf(stderr, "conclave: %s\n", printable_line(text).c_str()); }
 
-std::unique_ptr<Engine> load_engine(const ModelSource& source, EngineOptions options) {
-  const Checkpoint checkpoint = source.open();
+void load_with_progress(const ModelSource& source, const Checkpoint& checkpoint, EngineOptions options,
+                        const std::function<void(const EngineOptions&)>& load) {
   options.notice = show_notice;
-  if (!is_terminal(stderr)) return std::make_unique<Engine>(options, checkpoint);
+  if (!is_terminal(stderr)) return load(options);
   const uint64_t bytes = checkpoint.bytes();
   ProgressBar bar("loading " + source.name(), bytes);
   options.progress = [&](double share) { bar.update(share * bytes); };
   options.notice = [&](const std::string& text) { bar.note("conclave: " + printable_line(text)); };
-  return std::make_unique<Engine>(options, checkpoint);
+  load(options);
+}
+
+std::unique_ptr<Engine> load_engine(const ModelSource& source, const EngineOptions& options) {
+  const Checkpoint checkpoint = source.open();
+  std::unique_ptr<Engine> engine;
+  load_with_progress(source, checkpoint, options,
+                     [&](const EngineOptions& shown) { engine = std::make_unique<Engine>(shown, checkpoint); });
+  return engine;
 }
 
 std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch) {

@@ -39,6 +39,10 @@ CLI::Validator within(int64_t lowest, int64_t highest) {
   return {check, ""};
 }
 
+CLI::Validator not_empty() {
+  return {[](const std::string& text) { return text.empty() ? "it is empty" : ""; }, ""};
+}
+
 // Takes a comma list, and may be repeated.
 template <class T>
 CLI::Option* add_list(CLI::App& command, const std::string& names, std::vector<T>& values, const std::string& help) {
@@ -91,9 +95,12 @@ void add_device_flags(CLI::App& command, EngineOptions& engine) {
   add_idle_flag(command, "--jinja", "Templates are always Jinja");
 }
 
-void add_cache_flags(CLI::App& command, EngineOptions& engine) {
+void add_pool_flag(CLI::App& command, EngineOptions& engine) {
   command.add_option("--cache-tokens", engine.cache_tokens, "The pool that all requests share; default: by the memory")
       ->check(within(0, kMaxCacheTokens));
+}
+
+void add_cache_type_flags(CLI::App& command, EngineOptions& engine) {
   const CLI::Validator known(
       [](const std::string& type) {
         return type == "f16" || type == "q8_0" ? "" : fmt::format("the cache is f16 or q8_0, not \"{}\"", type);
@@ -133,9 +140,7 @@ std::array<CLI::Option*, 2> add_reuse_flags(CLI::App& command, EngineOptions& en
               ->take_all()};
 }
 
-void add_engine_flags(CLI::App& command, EngineOptions& engine) {
-  command.add_option("-c,--ctx-size", engine.context, "Tokens for each request; 0 for the model's own, if it fits")
-      ->check(within(0, kMaxTokens));
+void add_step_flags(CLI::App& command, EngineOptions& engine) {
   command.add_option("-t,--threads", engine.threads, "Default: one on each usable core")
       ->check(within(-1, kMaxThreads));
   const auto sizes = std::make_shared<std::array<int64_t, 2>>();
@@ -150,10 +155,17 @@ void add_engine_flags(CLI::App& command, EngineOptions& engine) {
       ->check(within(1, kMaxStepTokens));
   command.add_option_function<int64_t>("--ubatch-size", store(1), "The same; the smaller counts")
       ->check(within(1, kMaxStepTokens));
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+  command.add_option("-c,--ctx-size", engine.context, "Tokens for each request; 0 for the model's own, if it fits")
+      ->check(within(0, kMaxTokens));
+  add_step_flags(command, engine);
   command
       .add_option("--chat-template-file", engine.chat_template_file, "A Jinja template, in place of the model's own")
       ->type_name("FILE");
-  add_cache_flags(command, engine);
+  add_pool_flag(command, engine);
+  add_cache_type_flags(command, engine);
   add_device_flags(command, engine);
 }
 
@@ -219,11 +231,10 @@ void add_serve(CLI::App& app) {
       ->default_str(std::to_string(settings.engine.parallel))
       ->check(within(-1, kMaxParallel));
   server::Access& access = settings.access;
-  const CLI::Validator not_empty([](const std::string& text) { return text.empty() ? "it is empty" : ""; }, "");
-  command.add_option("--host", access.host, "The address to listen on")->capture_default_str()->check(not_empty);
+  command.add_option("--host", access.host, "The address to listen on")->capture_default_str()->check(not_empty());
   command.add_option("--port", access.port, "0 for any that is free")->capture_default_str()->check(within(0, 65535));
   command.add_option("-a,--alias", settings.alias, "The model's name in the API");
-  add_list(command, "--api-key", access.api_keys, "Keys, one of which all routes but /health need")->check(not_empty);
+  add_list(command, "--api-key", access.api_keys, "Keys, one of which all routes but /health need")->check(not_empty());
   add_list(command, "--allow-origin", access.origins, "Web pages that may call the API: https://example.org");
   add_list(command, "--allow-host", access.host_names, "Other names for a loopback server, as behind a proxy");
   add_sampling_flags(command, settings.defaults, "Sampling, where a request does not say");
@@ -296,7 +307,41 @@ Examples:
   for (CLI::Option* option : add_reuse_flags(command, settings.engine, settings.defaults)) {
     option->needs(clients)->group(load);
   }
-  add_cache_flags(command, settings.engine);
+  add_pool_flag(command, settings.engine);
+  add_cache_type_flags(command, settings.engine);
+  add_device_flags(command, settings.engine);
+}
+
+void add_perplexity(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("perplexity", "Score a text, alone or against a reference model");
+  command.footer(R"(Examples:
+  conclave perplexity -m model.gguf -f wiki.test.raw
+  conclave perplexity -m model-Q4_K_M.gguf --reference model-BF16.gguf -f wiki.test.raw --chunks 20)");
+  PerplexitySettings& settings = bind_settings(command, perplexity);
+  add_model_flags(command, settings.model);
+  command.add_option("-f,--file", settings.file, "The text, in UTF-8")->type_name("FILE")->required();
+  command.add_option("-c,--ctx-size", settings.engine.context, "Tokens in a chunk, whose second half is scored")
+      ->capture_default_str()
+      ->check(within(8, kMaxTokens));
+  command.add_option("--chunks", settings.chunks, "The most chunks to score; default: -1, all")
+      ->check(within(-1, INT32_MAX));
+  CLI::Option* reference =
+      command.add_option("--reference", settings.reference.path, "A model to take the KL divergence from")
+          ->type_name("PATH")
+          ->check(not_empty());
+  command.add_option("--reference-device", settings.reference_device, "Where that runs; default: as --device")
+      ->needs(reference);
+  const auto refuse = [](const std::string&) {
+    fail("saved logits are neither written nor read; give the base model itself with --reference PATH");
+  };
+  command.add_option_function<std::string>("--kl-divergence-base,--save-all-logits,--kl-divergence", refuse)
+      ->expected(0, 1)
+      ->group("");
+  command.add_option("-o,--output", settings.output, "Lines of text, or JSON")
+      ->capture_default_str()
+      ->check(CLI::IsMember({"text", "json"}));
+  add_step_flags(command, settings.engine);
+  add_cache_type_flags(command, settings.engine);
   add_device_flags(command, settings.engine);
 }
 
@@ -329,7 +374,7 @@ void run(std::span<char* const> words) {
   app.set_version_flag("--version", "conclave " CONCLAVE_VERSION);
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
-  for (const auto add : {add_serve, add_chat, add_bench, add_inspect, add_pull}) add(app);
+  for (const auto add : {add_serve, add_chat, add_bench, add_perplexity, add_inspect, add_pull}) add(app);
   app.footer(R"(Examples:
   conclave serve -hf ggml-org/gpt-oss-20b-GGUF
   conclave chat -m model.gguf

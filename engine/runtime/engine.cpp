@@ -14,13 +14,6 @@
 namespace conclave {
 namespace {
 
-CacheFormat cache_format_named(std::string_view name) {
-  for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {
-    if (name == name_of(format)) return format;
-  }
-  fail("there is no cache format \"{}\"; there are f16 and q8_0", name);
-}
-
 Vocabulary with_template_file(Vocabulary vocabulary, const std::filesystem::path& path) {
   if (path.empty()) return vocabulary;
   vocabulary.chat_template = MappedFile(path).text();

@@ -89,6 +89,13 @@ Fit fit_step(const Graph& graph, const Backend& backend, const Demand& demand, i
 
 }  // namespace
 
+CacheFormat cache_format_named(std::string_view name) {
+  for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {
+    if (name == name_of(format)) return format;
+  }
+  fail("there is no cache format \"{}\"; there are f16 and q8_0", name);
+}
+
 Fit fit_to_memory(const Graph& graph, Backend& backend, const Demand& demand) {
   const std::optional<uint64_t> free = backend.free_device_bytes();
   if (!free) return fit_step(graph, backend, demand, demand.step_tokens.value_or(kHostStepTokens), available_memory());

@@ -5,6 +5,7 @@
 #include "engine/graph/backend.h"
 #include "engine/graph/graph.h"
 #include "engine/graph/memory_plan.h"
+#include "engine/graph/state.h"
 #include "engine/runtime/limits.h"
 
 namespace conclave {
@@ -28,6 +29,9 @@ struct Fit {
   MemoryPlan memory;
   uint64_t available_bytes;
 };
+
+// Throws, with the names of the formats, if there is none of this name.
+CacheFormat cache_format_named(std::string_view name);
 
 // Sizes the step and the pools by the memory that the backend works in. Reads no weights. Throws, with the numbers, if
 // that is too little. The graph should have the pool for windows; where that would save nothing, the limits have no

@@ -4,11 +4,14 @@
 
 #include <gmock/gmock.h>
 
+#include <numeric>
 #include <random>
 
 #include "engine/graph/step.h"
 #include "engine/kernels/cuda/cuda_backend.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/logit_reader.h"
+#include "engine/runtime/prediction.h"
 #include "tests/support/model_files.h"
 
 namespace conclave {
@@ -39,6 +42,28 @@ class CudaEngine : public ::testing::TestWithParam<std::string> {
 
 INSTANTIATE_TEST_SUITE_P(, CudaEngine, ::testing::Values("gpt_oss", "nemotron_h", "deepseek_v3"),
                          [](const auto& test) { return test.param; });
+
+TEST_P(CudaEngine, WholeLogitsAreTheReferences) {
+  const auto open = [](const char* device) {
+    EngineOptions settings = options(device);
+    settings.context = 40;
+    return LogitReader(settings, open_checkpoint(settings.model));
+  };
+  LogitReader reader = open("cuda"), reference = open("reference");
+  std::vector<Token> tokens(20);
+  std::iota(tokens.begin(), tokens.end(), 100);
+  for (LogitReader* each : {&reader, &reference}) EXPECT_TRUE(each->step(tokens, 0, 0).empty());
+  const std::span logits = reader.step(tokens, 20, 9), wanted = reference.step(tokens, 20, 9);
+  const size_t width = reader.vocabulary_size();
+  ASSERT_EQ(logits.size(), 9 * width);
+  std::vector<double> divergences;
+  for (size_t first = 0; first < logits.size(); first += width) {
+    divergences.push_back(kl_divergence({wanted.subspan(first, width), 0}, {logits.subspan(first, width), 0}));
+  }
+  // The median, since rounding may tip a token's experts.
+  std::ranges::sort(divergences);
+  EXPECT_LT(divergences[4], 0.01);
+}
 
 // The seed alone picks between two tokens, so that rounding cannot change the reply. Drafts are often wrong.
 Request request_after(std::vector<Token> prompt, int more, int seed) {

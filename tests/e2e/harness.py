@@ -37,7 +37,7 @@ def environment(**changes):
 def command(*arguments):
     """The tests expect the CPU's results and messages, so it is their device unless they name another."""
     words = [str(argument) for argument in arguments]
-    if words and words[0] in ("serve", "chat", "bench", "inspect"):
+    if words and words[0] in ("serve", "chat", "bench", "perplexity", "inspect"):
         words[1:1] = ["--device", "cpu"]
     return [BINARY, *words]
 

@@ -9,6 +9,7 @@ from harness import MODELS
 
 # The reciting model needs these flags: where a token has two successors, the penalty moves it on to the second.
 RECITE = ("--temp", 0, "--presence-penalty", 8)
+TABLE_WIDTH, TABLE_INNER = 320, 32
 
 
 def expected(family):
@@ -46,6 +47,19 @@ def write_safetensors(path, tensors):
     path.write_bytes(struct.pack("<Q", len(text)) + text + data)
 
 
+def write_table(model, head, embedding):
+    """The weights of a model whose one layer adds nothing."""
+    width, inner = TABLE_WIDTH, TABLE_INNER
+    tensors = {"model.embed_tokens.weight": embedding, "lm_head.weight": head, "model.norm.weight": np.ones(width)}
+    for name in ("input_layernorm", "post_attention_layernorm"):
+        tensors[f"model.layers.0.{name}.weight"] = np.ones(width)
+    for name in ("self_attn.q", "self_attn.k", "self_attn.v", "mlp.gate", "mlp.up"):
+        tensors[f"model.layers.0.{name}_proj.weight"] = np.zeros((inner, width))
+    for name in ("self_attn.o", "mlp.down"):
+        tensors[f"model.layers.0.{name}_proj.weight"] = np.zeros((width, inner))
+    write_safetensors(model / "model.safetensors", tensors)
+
+
 def reciting_model(folder, script, poison=None):
     """A model that answers a final newline with `script`, then stops.
 
@@ -61,27 +75,20 @@ def reciting_model(folder, script, poison=None):
             added.append(added[0] | {"id": ids[piece], "content": piece, "special": False})
     edit_json(model / "tokenizer.json", added_tokens=added)
 
-    width, inner = 320, 32
+    width = TABLE_WIDTH
     tokens = [ids[piece] if isinstance(piece, str) else byte_token(piece) for piece in [10, *script, "<|im_end|>"]]
     head, embedding = np.zeros((width, width)), np.eye(width)
     for token, successor in zip(tokens, tokens[1:], strict=False):
         head[successor, token] = (100 - 5 * np.count_nonzero(head[:, token])) / np.sqrt(width)
     if poison is not None:
         embedding[byte_token(poison)] = np.nan
-    tensors = {"model.embed_tokens.weight": embedding, "lm_head.weight": head, "model.norm.weight": np.ones(width)}
-    for name in ("input_layernorm", "post_attention_layernorm"):
-        tensors[f"model.layers.0.{name}.weight"] = np.ones(width)
-    for name in ("self_attn.q", "self_attn.k", "self_attn.v", "mlp.gate", "mlp.up"):
-        tensors[f"model.layers.0.{name}_proj.weight"] = np.zeros((inner, width))
-    for name in ("self_attn.o", "mlp.down"):
-        tensors[f"model.layers.0.{name}_proj.weight"] = np.zeros((width, inner))
-    write_safetensors(model / "model.safetensors", tensors)
+    write_table(model, head, embedding)
     config = {
         "architectures": ["LlamaForCausalLM"],
         "num_hidden_layers": 1,
         "hidden_size": width,
         "num_attention_heads": 1,
-        "head_dim": inner,
+        "head_dim": TABLE_INNER,
         "max_position_embeddings": 512,
         "eos_token_id": ids["<|im_end|>"],
     }

@@ -270,7 +270,7 @@ def test_a_bad_command_line_is_explained(arguments, cause):
 def test_version_and_help():
     assert re.fullmatch(r"conclave \d+\.\d+\.\d+\n", output_of("--version"))
     assert output_of() == output_of("--help")
-    for name in ("serve", "chat", "bench", "inspect", "pull"):
+    for name in ("serve", "chat", "bench", "perplexity", "inspect", "pull"):
         text = output_of(name, "--help")
         assert "-hf," in text
         assert f"\n  conclave {name} " in text
