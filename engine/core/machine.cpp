@@ -4,6 +4,7 @@
 #include <sched.h>
 
 #include <algorithm>
+#include <charconv>
 #include <fstream>
 #include <limits>
 #include <optional>
@@ -36,22 +37,40 @@ std::vector<fs::path> control_groups(const fs::path& root) {
   return groups;
 }
 
-int physical_cores(const fs::path& root) {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return 1;
-  std::set<int64_t> cores;  // Each by the first of its hardware threads.
-  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
-    if (!CPU_ISSET(cpu, &allowed)) continue;
-    const fs::path siblings = root / fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu);
-    cores.insert(read_number(siblings).value_or(cpu));
+// A processor's folder has a link named after its node, unless the kernel was built without NUMA.
+int node_of(const fs::path& cpu) {
+  constexpr std::string_view kPrefix = "node";
+  std::error_code missing;
+  int node = 0;
+  for (const fs::directory_entry& entry : fs::directory_iterator(cpu, missing)) {
+    const std::string name = entry.path().filename();
+    if (name.starts_with(kPrefix)) std::from_chars(name.data() + kPrefix.size(), name.data() + name.size(), node);
   }
-  return std::ssize(cores);
+  return node;
 }
 
 }  // namespace
 
+std::vector<NumaNode> usable_nodes(const fs::path& root) {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) != 0) return {};
+  std::vector<NumaNode> nodes;
+  std::set<int64_t> cores;  // Each by the first of its hardware threads.
+  for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
+    if (!CPU_ISSET(cpu, &allowed)) continue;
+    const fs::path folder = root / fmt::format("sys/devices/system/cpu/cpu{}", cpu);
+    const int id = node_of(folder);
+    auto node = std::ranges::lower_bound(nodes, id, {}, &NumaNode::id);
+    if (node == nodes.end() || node->id != id) node = nodes.insert(node, {id});
+    node->cpus.push_back(cpu);
+    node->cores += cores.insert(read_number(folder / "topology/thread_siblings_list").value_or(cpu)).second;
+  }
+  return nodes;
+}
+
 int usable_cores(const fs::path& root) {
-  int64_t cores = physical_cores(root);
+  int64_t cores = 0;
+  for (const NumaNode& node : usable_nodes(root)) cores += node.cores;
   const auto limit = [&](std::optional<int64_t> quota, std::optional<int64_t> period) {
     if (quota && period > 0) cores = std::min(cores, *quota / *period);
   };

@@ -2,6 +2,9 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <vector>
+
+#include "engine/core/numa.h"
 
 namespace conclave {
 
@@ -9,6 +12,9 @@ namespace conclave {
 
 // The physical cores that this process may run on, within its container's CPU quota.
 int usable_cores(const std::filesystem::path& root = "/");
+
+// The nodes that have any of the processors that this process may run on, by their ids, and with just those.
+std::vector<NumaNode> usable_nodes(const std::filesystem::path& root = "/");
 
 // The bytes that can be allocated without swapping, within the container's limit.
 uint64_t available_memory(const std::filesystem::path& root = "/");

@@ -4,6 +4,8 @@
 #include <gtest/gtest.h>
 #include <sched.h>
 
+#include <map>
+
 #include "tests/support/files.h"
 
 namespace conclave {
@@ -37,6 +39,26 @@ TEST_F(Machine, CountsHardwareThreadsOfACoreOnce) {
     root.write(fmt::format("sys/devices/system/cpu/cpu{}/topology/thread_siblings_list", cpu), "0-1023\n");
   }
   EXPECT_EQ(cores(), 1);
+}
+
+TEST_F(Machine, HasOneNodeWithoutNuma) {
+  const std::vector<NumaNode> nodes = usable_nodes(root.path());
+  ASSERT_EQ(nodes.size(), 1);
+  EXPECT_EQ(std::ssize(nodes[0].cpus), CPU_COUNT(&allowed));
+}
+
+TEST_F(Machine, GroupsTheAllowedProcessorsByNode) {
+  std::map<int, std::vector<int>> wanted, found;
+  for (int cpu = 0; cpu < 64; ++cpu) {
+    const int node = 12 - cpu % 4 * 3;
+    root.write(fmt::format("sys/devices/system/cpu/cpu{}/node{}/cpulist", cpu, node), "");
+    if (CPU_ISSET(cpu, &allowed)) wanted[node].push_back(cpu);
+  }
+  for (const NumaNode& node : usable_nodes(root.path())) {
+    EXPECT_EQ(node.cores, std::ssize(node.cpus));
+    if (node.id > 0) found[node.id] = node.cpus;  // Node zero has the processors past those 64.
+  }
+  EXPECT_EQ(found, wanted);
 }
 
 TEST_F(Machine, RoundsAQuotaDownButNotToZero) {

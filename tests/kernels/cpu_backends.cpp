@@ -1,14 +1,18 @@
 #include "engine/kernels/cpu/cpu_backend.h"
 #include "tests/kernels/backends.h"
+#include "tests/support/nodes.h"
 
 namespace conclave::testing {
 
-// Every instruction set that this machine can run.
+// Every instruction set that this machine can run. Several threads work as if on two nodes.
 std::vector<BackendUnderTest> all_backends() {
   std::vector<BackendUnderTest> backends;
   for (const cpu::VectorKernels* kernels : cpu::supported_kernels()) {
     backends.push_back({.name = kernels->name,
-                        .make = [kernels](int threads) { return std::make_unique<CpuBackend>(threads, *kernels); },
+                        .make =
+                            [kernels](int threads) {
+                              return std::make_unique<CpuBackend>(threads, *kernels, made_up_nodes({1, 1}));
+                            },
                         // Rounding activations to 8 bits costs about half a percent.
                         .quantised_product_error = 0.012,
                         .same_for_any_step = true});

@@ -1,6 +1,7 @@
 #include "engine/kernels/cpu/cpu_backend.h"
 
 #include "engine/core/error.h"
+#include "engine/core/machine.h"
 #include "engine/kernels/cpu/kernels.h"
 
 namespace conclave {
@@ -25,11 +26,17 @@ const cpu::VectorKernels& fastest_kernels() {
   return *cpu::supported_kernels().front();
 }
 
-// A snapshot of a Mamba model has tens of megabytes, so the threads share out its layers.
 class ThreadedQueue final : public Queue {
  public:
   explicit ThreadedQueue(ThreadPool& pool) : pool_(pool) {}
 
+  // Only here, for the thread that loads the model goes on to start others, which should not be held to one node.
+  void run(const Step&, const std::function<void()>& kernels) override {
+    pool_.adopt_caller();
+    kernels();
+  }
+
+  // A snapshot of a Mamba model has tens of megabytes, so the threads share out its layers.
   void copy_states(std::span<const StateCopy> copies, std::span<const Buffer> states) override {
     pool_.run(std::ssize(states), [&](int64_t index, int) { Queue::copy_states(copies, states.subspan(index, 1)); });
   }
@@ -40,7 +47,7 @@ class ThreadedQueue final : public Queue {
 
 }  // namespace
 
-CpuBackend::CpuBackend(int threads) : CpuBackend(threads, fastest_kernels()) {}
+CpuBackend::CpuBackend(int threads) : CpuBackend(threads, fastest_kernels(), usable_nodes()) {}
 
 std::string CpuBackend::name() const { return fmt::format("cpu ({})", workspace_.kernels.name); }
 
@@ -76,6 +83,15 @@ Kernel CpuBackend::build(const Op& op, const Sizes& capacity) {
 
 size_t CpuBackend::cache_bytes_per_token(const Heads& heads) const {
   return heads.keys * cpu::HeadLayout(heads).bytes() / kPageTokens;
+}
+
+// Any worker may read any page of the cache, so the pages take turns among the nodes.
+std::shared_ptr<std::byte> CpuBackend::allocate(size_t bytes) {
+  std::vector<int> nodes;
+  for (const Team& team : workspace_.pool.teams()) nodes.push_back(team.node.id);
+  if (nodes.size() == 1) nodes.clear();
+  const auto memory = std::make_shared<Memory>(bytes, nodes);
+  return {memory, memory->data()};
 }
 
 std::unique_ptr<Queue> CpuBackend::open_queue(const Sizes&) { return std::make_unique<ThreadedQueue>(workspace_.pool); }

@@ -8,15 +8,18 @@ namespace conclave {
 // Vectorised and threaded. A token's results are the same to the bit in any batch and for any number of threads.
 class CpuBackend : public Backend {
  public:
-  // Uses the fastest instruction set that the processor has.
+  // Uses the fastest instruction set that the processor has, and all the nodes that the process may.
   explicit CpuBackend(int threads);
-  CpuBackend(int threads, const cpu::VectorKernels& kernels) : workspace_(threads, kernels) {}
+  CpuBackend(int threads, const cpu::VectorKernels& kernels, std::span<const NumaNode> nodes = {})
+      : workspace_(threads, kernels, nodes) {}
+
+  ThreadPool& pool() { return workspace_.pool; }
 
   std::string name() const override;
   Choice select(const Op& op) const override;
   Kernel build(const Op& op, const Sizes& capacity) override;
   size_t cache_bytes_per_token(const Heads& heads) const override;
-  std::shared_ptr<std::byte> allocate(size_t bytes) override { return reference_.allocate(bytes); }
+  std::shared_ptr<std::byte> allocate(size_t bytes) override;
   std::unique_ptr<Queue> open_queue(const Sizes&) override;
 
  private:

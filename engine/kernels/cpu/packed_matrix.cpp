@@ -117,9 +117,6 @@ constexpr auto packers(const std::tuple<Block...>*) {
 
 constexpr auto kPackers = packers(static_cast<const blocks::All*>(nullptr));
 
-// A worker packs about this much at a time: enough to fill its own huge pages, and little to hold twice.
-constexpr size_t kRunBytes = 4 << 20;
-
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
@@ -133,7 +130,7 @@ PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
   blocks_ = divide_up(columns_, block_values);
   const size_t row_bytes = weight.format->bytes(blocks_ * block_values);
   panel_bytes_ = row_bytes * kPanelRows;
-  memory_ = Memory(experts_ * panels_ * panel_bytes_);
+  memory_ = SpreadMemory(workspace, experts_, panels_, panel_bytes_);
 
   bias_.resize(linear.bias.empty() ? kPanelRows : experts_ * panels_ * kPanelRows);
   for (int64_t expert = 0; expert < experts_ && !linear.bias.empty(); ++expert) {
@@ -141,9 +138,7 @@ PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
   }
 
   workspace.reserve_own(panel_bytes_);
-  const int64_t run = divide_up(kRunBytes, panel_bytes_), runs = divide_up(panels_, run);
-  workspace.pool.run(experts_ * runs, [&](int64_t task, int worker) {
-    const int64_t expert = task / runs, first = task % runs * run, last = std::min(first + run, panels_);
+  memory_.fill([&](int64_t expert, int64_t first, int64_t last, int worker) {
     for (int64_t index = first; index < last; ++index) {
       Rows sources;
       for (int r = 0; r < kPanelRows; ++r) {
@@ -155,7 +150,7 @@ PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
         std::fill(scratch + weight.row_bytes(), scratch + row_bytes, std::byte{0});
         sources[r] = scratch;
       }
-      kPackers[weight.format->index](sources, row_bytes, memory_.data() + (expert * panels_ + index) * panel_bytes_);
+      kPackers[weight.format->index](sources, row_bytes, memory_.at(expert, index));
     }
     weight.release(expert, first * kPanelRows, std::min(last * kPanelRows, rows_) - first * kPanelRows);
   });

@@ -3,7 +3,7 @@
 #include <vector>
 
 #include "engine/graph/ops.h"
-#include "engine/kernels/cpu/workspace.h"
+#include "engine/kernels/cpu/spread.h"
 
 namespace conclave::cpu {
 
@@ -20,9 +20,7 @@ class PackedMatrix {
   size_t input_bytes() const { return blocks_ * kernels_->input_block_bytes; }
   const ProductKernels& kernels() const { return *kernels_; }
 
-  const std::byte* panel(int64_t expert, int64_t index) const {
-    return memory_.data() + (expert * panels_ + index) * panel_bytes_;
-  }
+  const std::byte* panel(int64_t expert, int64_t index) const { return memory_.at(expert, index); }
   const float* bias(int64_t expert, int64_t index) const {
     return bias_.data() + (bias_.size() == kPanelRows ? 0 : (expert * panels_ + index) * kPanelRows);
   }
@@ -31,7 +29,7 @@ class PackedMatrix {
   const ProductKernels* kernels_;
   int64_t rows_, columns_, experts_, panels_, blocks_;
   size_t panel_bytes_;
-  Memory memory_;
+  SpreadMemory memory_;
   std::vector<float> bias_;  // Padded to whole panels, or one panel of zeros.
 };
 

@@ -112,10 +112,7 @@ Kernel build(const ops::GateUp& op, Workspace& workspace, const Sizes& capacity)
   const auto both = share(Projection({&op.gate, op.up ? &*op.up : nullptr}, workspace, capacity.tokens, op.top_k));
   return [both, activation = op.activation, routed = op.top_k > 0, &workspace](const Call& call) {
     const Assignment assignment = both->prepare(call.in[0], routed ? call.in[1].ids() : nullptr);
-    const int64_t panels = both->matrix().panels();
-    workspace.pool.run(std::ssize(assignment.groups) * panels, [&](int64_t task, int worker) {
-      const Assignment::Group& group = assignment.groups[task / panels];
-      const int64_t panel = task % panels;
+    both->for_each_panel(assignment, [&](const Assignment::Group& group, int64_t panel, int worker) {
       float* gate = both->multiply(0, group, panel, worker);
       const float* up = both->size() > 1 ? both->multiply(1, group, panel, worker) : gate;
       workspace.kernels.glu(activation, gate, up, group.count * kPanelRows, gate);

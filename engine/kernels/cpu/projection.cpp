@@ -15,15 +15,19 @@ Projection::Projection(std::initializer_list<const Linear*> linears, Workspace& 
                        int top_k, bool input_per_slot)
     : workspace_(&workspace), top_k_(top_k), input_per_slot_(input_per_slot) {
   size_t input_bytes = 0;
+  std::vector<int64_t> panels;
   for (const Linear* linear : linears) {
     if (!linear) continue;
     const PackedMatrix& added = matrices_.emplace_back(*linear, workspace);
+    panels.push_back(added.panels());
     size_t twin = 0;
     while (matrices_[twin].kernels().prepare != added.kernels().prepare) ++twin;
     const bool shares = twin < input_offsets_.size();
     input_offsets_.push_back(shares ? input_offsets_[twin] : input_bytes);
     if (!shares) input_bytes += round_up(max_tokens * (input_per_slot ? top_k : 1) * added.input_bytes(), 64);
   }
+  first_panels_ = SpreadLoop(workspace.pool, std::span(panels).first(1));
+  all_panels_ = SpreadLoop(workspace.pool, panels);
   workspace.inputs.reserve(input_bytes);
   workspace.reserve_own(kUnpackBytes + linears.size() * kResultFloats * sizeof(float));
   Assignment::reserve(workspace.order, max_tokens, top_k);
@@ -79,14 +83,9 @@ void Projection::scatter(size_t index, const Assignment::Group& group, int64_t p
 }
 
 void Projection::project(const Assignment& assignment, std::initializer_list<float*> outs) const {
-  int64_t panels = 0;
-  for (const PackedMatrix& weights : matrices_) panels += weights.panels();
-  workspace_->pool.run(std::ssize(assignment.groups) * panels, [&](int64_t task, int worker) {
-    const Assignment::Group& group = assignment.groups[task / panels];
-    size_t index = 0;
-    int64_t panel = task % panels;
-    for (; panel >= matrices_[index].panels(); ++index) panel -= matrices_[index].panels();
-    scatter(index, group, panel, multiply(index, group, panel, worker), outs.begin()[index]);
+  all_panels_.run(std::ssize(assignment.groups), [&](const PanelTask& at, int worker) {
+    const Assignment::Group& group = assignment.groups[at.group];
+    scatter(at.matrix, group, at.panel, multiply(at.matrix, group, at.panel, worker), outs.begin()[at.matrix]);
   });
 }
 

@@ -31,6 +31,13 @@ class Projection {
   Assignment prepare(const Buffer& x, const int32_t* ids = nullptr) const;
   Assignment prepare_heads(const Buffer& x) const;
 
+  // Calls task(group, panel, worker) for each group and each panel of the first matrix, mostly on the panel's node.
+  template <class Task>
+  void for_each_panel(const Assignment& assignment, const Task& task) const {
+    first_panels_.run(std::ssize(assignment.groups),
+                      [&](const PanelTask& at, int worker) { task(assignment.groups[at.group], at.panel, worker); });
+  }
+
   // A group's results for one panel, as [count, kPanelRows]. They lie in the worker's scratch, one place to a matrix.
   float* multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const;
 
@@ -48,6 +55,7 @@ class Projection {
   bool input_per_slot_;
   std::vector<PackedMatrix> matrices_;
   std::vector<size_t> input_offsets_;  // For each matrix; equal where two share their input.
+  SpreadLoop first_panels_, all_panels_;
 };
 
 // A Kernel must be copyable, and packed weights are not.

@@ -25,7 +25,12 @@ class Scratch {
 
 // What all of a backend's kernels share.
 struct Workspace {
-  Workspace(int threads, const VectorKernels& vector_kernels) : kernels(vector_kernels), pool(threads), own(threads) {}
+  Workspace(int threads, const VectorKernels& vector_kernels, std::span<const NumaNode> nodes = {})
+      : kernels(vector_kernels), pool(threads, nodes), own(threads) {
+    for (const Team& team : pool.teams()) {
+      weights.emplace_back(pool.teams().size() > 1 ? std::vector{team.node.id} : std::vector<int>());
+    }
+  }
 
   void reserve_own(size_t bytes) {
     for (Scratch& scratch : own) scratch.reserve(bytes);
@@ -33,10 +38,11 @@ struct Workspace {
 
   const VectorKernels& kernels;
   ThreadPool pool;
-  std::vector<Scratch> own;  // For each worker, within one task.
-  Scratch inputs;            // A product's prepared inputs.
-  Scratch order;             // Rows, sorted by expert or into tiles.
-  Scratch between;           // What one phase of a kernel leaves for the next.
+  std::vector<Arena> weights;  // For each team, on its node.
+  std::vector<Scratch> own;    // For each worker, within one task.
+  Scratch inputs;              // A product's prepared inputs.
+  Scratch order;               // Rows, sorted by expert or into tiles.
+  Scratch between;             // What one phase of a kernel leaves for the next.
 };
 
 }  // namespace conclave::cpu
