@@ -51,9 +51,9 @@ Block attention(const Config& c, const Weights& w, const AttentionOptions& optio
       return options.rope ? g.rope(y, *options.rope) : y;
     };
     const ValueId queries = heads(query, query_norm), keys = heads(key, key_norm);
-    return g.matmul(g.attention(queries, keys, g.matmul(x, value), op), output);
+    return g.attention(queries, keys, g.matmul(x, value), op);
   };
-  return {build, true};
+  return {build, output};
 }
 
 Block latent_attention(const Config& c, const Weights& model, const Weights& w) {
@@ -84,9 +84,9 @@ Block latent_attention(const Config& c, const Weights& model, const Weights& w) 
     const ValueId normed = g.rms_norm(g.columns(compressed, 0, latent), norm, kLatentEpsilon);
     const ValueId key = g.concat(normed, g.rope(g.columns(compressed, latent, rotated), turns));
     const ValueId values = g.head_matmul(g.attention(query, key, std::nullopt, op), to_value);
-    return g.matmul(g.reshape(values, {g.size_of(x, 0), g.size(output.weight.columns)}), output);
+    return g.reshape(values, {g.size_of(x, 0), g.size(output.weight.columns)});
   };
-  return {build, true};
+  return {build, output};
 }
 
 void refuse_sliding_window(const Config& c) {

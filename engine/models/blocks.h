@@ -16,7 +16,8 @@ namespace conclave::models {
 
 struct Block {
   std::function<ValueId(GraphBuilder&, ValueId)> build;
-  bool mixes_tokens = false;
+  // A block that mixes tokens leaves its last product to the decoder, which may need only some of the rows.
+  std::optional<Linear> mixer_output;
 };
 
 // attention.cpp

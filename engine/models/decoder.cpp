@@ -18,7 +18,7 @@ Graph decoder(const Config& c, const Weights& model, const std::function<Layer(c
   size_t last_mixer = 0;
   for (int64_t index = 0; index < c.layers; ++index) {
     for (Residual& block : layer(model.layer(index), index)) {
-      if (block.block.mixes_tokens) last_mixer = blocks.size();
+      if (block.block.mixer_output) last_mixer = blocks.size();
       blocks.emplace_back(index, std::move(block));
     }
   }
@@ -29,9 +29,14 @@ Graph decoder(const Config& c, const Weights& model, const std::function<Layer(c
   for (size_t position = 0; position < blocks.size(); ++position) {
     const auto& [index, block] = blocks[position];
     g.set_label(fmt::format("blk.{}", index));
-    x = g.add(x, g.scale(block.block.build(g, g.rms_norm(x, block.norm, c.norm_epsilon)), c.residual_scale));
+    ValueId branch = block.block.build(g, g.rms_norm(x, block.norm, c.norm_epsilon));
     // From here on no token affects another, so only those that need logits go on.
-    if (position == last_mixer) x = g.select_outputs(x);
+    if (position == last_mixer) {
+      x = g.select_outputs(x);
+      branch = g.select_outputs(branch);
+    }
+    if (block.block.mixer_output) branch = g.matmul(branch, *block.block.mixer_output);
+    x = g.add(x, g.scale(branch, c.residual_scale));
   }
   g.set_label("output");
   // LFM2's GGUFs name the final norm after the embedding.

@@ -39,9 +39,9 @@ Block mamba2(const Config& c, const Weights& w) {
     const ValueId xbc = g.convolution(g.matmul(x, some_outputs(input, inner, channels)), conv);
     const ValueId y = g.scan(xbc, g.matmul(x, some_outputs(input, inner + channels, heads)), scan);
     const ValueId gated = g.glu(g.matmul(x, some_outputs(input, 0, inner)), y, {});
-    return g.matmul(g.rms_norm(gated, norm, epsilon, groups), output);
+    return g.rms_norm(gated, norm, epsilon, groups);
   };
-  return {build, true};
+  return {build, output};
 }
 
 Block short_convolution(const Config& c, const Weights& w) {
@@ -51,9 +51,9 @@ Block short_convolution(const Config& c, const Weights& w) {
   const auto build = [=, width = c.width](GraphBuilder& g, ValueId x) {
     const auto third = [&](int64_t index) { return g.matmul(x, some_outputs(input, index * width, width)); };
     const ValueId before = third(0), after = third(1), signal = third(2);
-    return g.matmul(g.multiply(after, g.convolution(g.multiply(before, signal), conv)), output);
+    return g.multiply(after, g.convolution(g.multiply(before, signal), conv));
   };
-  return {build, true};
+  return {build, output};
 }
 
 }  // namespace conclave::models
