@@ -7,9 +7,9 @@
 namespace conclave {
 namespace {
 
-constexpr double kSecondsAlone = 4;  // What a cancellation or a new request may have to wait.
+constexpr double kSecondsAlone = 4;          // What a cancellation or a new request may have to wait.
+constexpr double kSecondsForAmpleRows = 16;  // The same, on a machine so slow that shorter steps would slow it further.
 constexpr double kSecondsBesideReplies = 0.05;
-constexpr int64_t kFirstChunk = 512;
 
 constexpr int kStepsPerPlainStep = 48;  // The yardstick drifts as the context grows.
 constexpr double kLeastGain = 1.05;
@@ -23,12 +23,13 @@ void ChunkPacer::note(int64_t rows, double seconds) {
 }
 
 Scheduler::Chunk ChunkPacer::chunk() const {
-  if (seconds_per_row_ == 0) return {kFirstChunk, least_rows_};
+  if (seconds_per_row_ == 0) return {ample_rows_, least_rows_};
   const auto rows_in = [&](double seconds) {
     const int64_t rows = std::min(seconds / seconds_per_row_, 1e9);
     return std::max(rows / 64 * 64, least_rows_);
   };
-  return {rows_in(kSecondsAlone), rows_in(kSecondsBesideReplies)};
+  return {std::max(rows_in(kSecondsAlone), std::min(rows_in(kSecondsForAmpleRows), ample_rows_)),
+          rows_in(kSecondsBesideReplies)};
 }
 
 void DraftPacer::note(int64_t sequences, int64_t rows, int64_t longest_run, double seconds) {

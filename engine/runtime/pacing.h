@@ -13,13 +13,14 @@ namespace conclave {
 class ChunkPacer {
  public:
   // Experts share a chunk's rows among them, so it takes more rows to make up for reading the weights.
-  explicit ChunkPacer(bool has_experts) : least_rows_(has_experts ? 256 : 64) {}
+  explicit ChunkPacer(bool has_experts) : least_rows_(has_experts ? 256 : 64), ample_rows_(has_experts ? 1024 : 512) {}
 
   void note(int64_t rows, double seconds);
   Scheduler::Chunk chunk() const;
 
  private:
   int64_t least_rows_;
+  int64_t ample_rows_;          // Enough for nearly the full rate.
   double seconds_per_row_ = 0;  // Zero until a chunk has been timed.
 };
 

@@ -373,8 +373,10 @@ TEST(ChunkPacer, SizesChunksByTimeAboveAFloor) {
     pacer.note(3, 1);
     return pacer.chunk();
   };
-  EXPECT_THAT(after(true, 100), ::testing::FieldsAre(384, 256));
-  EXPECT_THAT(after(false, 100), ::testing::FieldsAre(384, 64));
+  EXPECT_THAT(after(true, 100), ::testing::FieldsAre(1024, 256));
+  EXPECT_THAT(after(true, 25), ::testing::FieldsAre(384, 256));
+  EXPECT_THAT(after(true, 1), ::testing::FieldsAre(256, 256));
+  EXPECT_THAT(after(false, 100), ::testing::FieldsAre(512, 64));
   EXPECT_THAT(after(true, 30'001), ::testing::FieldsAre(120'000, 1472));
 }
 
