@@ -1,9 +1,11 @@
 #include <algorithm>
 #include <random>
+#include <thread>
 
-#include "cli/bench_report.h"
-#include "cli/commands.h"
-#include "cli/terminal.h"
+#include "cli/bench_records.h"
+#include "cli/bench_table.h"
+#include "cli/memory_bandwidth.h"
+#include "cli/statistics.h"
 #include "engine/core/arithmetic.h"
 
 namespace conclave::cli {
@@ -11,68 +13,22 @@ namespace {
 
 constexpr int64_t kWarmUpSteps = 8;
 
-std::vector<BenchTest> list_tests(const BenchSettings& settings) {
-  std::vector<BenchTest> tests;
-  for (const int64_t depth : settings.depths) {
-    for (const int64_t streams : settings.streams.empty() ? std::vector<int64_t>{1} : settings.streams) {
-      for (const int64_t count : settings.prompt_tokens) {
-        if (count) tests.push_back({.prompt = count, .depth = depth, .streams = streams});
-      }
-      for (const int64_t count : settings.generated_tokens) {
-        if (count) tests.push_back({.generated = count, .depth = depth, .streams = streams});
-      }
-    }
-  }
-  if (tests.empty()) fail("there is nothing to time: -p and -n are both 0");
-  return tests;
-}
-
-std::vector<ModelSource> list_models(const BenchSettings& settings) {
-  std::vector<ModelSource> models;
-  for (const std::string& path : settings.paths) models.push_back({.path = path});
-  for (const std::string& repository : settings.repositories) models.push_back({.repository = repository});
-  for (const std::string& shape : settings.synthetic) models.push_back({.synthetic = shape, .layers = settings.layers});
-  if (models.empty()) models.emplace_back();  // Loading it says how to give one.
-  return models;
-}
-
-// Generation needs a token to start from.
-int64_t prompt_length(const BenchTest& test) { return std::max<int64_t>(test.depth + test.prompt, 1); }
-
-// The first token comes of the prompt's last step, so N decode steps make N + 1.
-int64_t reply_length(const BenchTest& test) { return test.generated + 1; }
-
-// `options` with each of the sizes of steps and the counts of threads.
-std::vector<EngineOptions> list_options(const BenchSettings& settings, EngineOptions options) {
-  std::vector<EngineOptions> variants;
-  for (const int64_t batch : settings.batches) {
-    for (const int64_t micro_batch : settings.micro_batches) {
-      for (const int64_t threads : settings.threads) {
-        options.step_tokens = step_tokens_for(batch, micro_batch);
-        options.threads = threads;
-        variants.push_back(options);
-      }
-    }
-  }
-  return variants;
-}
-
 // Streams that took turns would not be what the row says.
 void check_room(const EngineInfo& info, const BenchTest& test) {
   if (test.streams > info.step_tokens) {
     fail("{}: a step of {} tokens cannot hold {} streams", test.name(), info.step_tokens, test.streams);
   }
-  const int64_t tokens = test.streams * round_up(prompt_length(test) + test.generated, kPageTokens);
+  const int64_t tokens = test.streams * round_up(test.prompt_length() + test.generated, kPageTokens);
   if (tokens > info.cache_tokens) {
     fail("{}: the streams need {} tokens of cache, and memory allows {}", test.name(), tokens, info.cache_tokens);
   }
 }
 
 Request make_request(const BenchTest& test, int64_t vocabulary_size, std::mt19937& random) {
-  Request request = random_request(prompt_length(test), reply_length(test), vocabulary_size, random);
+  Request request = random_request(test.prompt_length(), test.reply_length(), vocabulary_size, random);
   request.cache_prompt = false;
   // No stream leaves its untimed prefix before the others, so they all decode in the same steps.
-  request.untimed_prefix = test.prompt ? test.depth : prompt_length(test) - 1;
+  request.untimed_prefix = test.prompt ? test.depth : test.prompt_length() - 1;
   return request;
 }
 
@@ -111,116 +67,161 @@ std::vector<double> measure(Engine& engine, const BenchTest& test, const BenchSe
   return seconds;
 }
 
-std::vector<KernelTime> profile(Engine& engine, const BenchTest& test, std::mt19937& random) {
-  if (!engine.info().device_bytes_per_second) return {};
-  engine.take_profile();
-  warm_up(engine, test, random);
-  engine.take_profile();
-  run_once(engine, test, random);
-  return engine.take_profile();
-}
-
-EngineOptions options_for(const BenchSettings& settings, std::span<const BenchTest> tests) {
-  EngineOptions options = settings.engine;
-  options.speculation = false;
-  options.parallel = 1;
-  for (const BenchTest& test : tests) {
-    options.parallel = std::max(options.parallel, test.streams);
-    options.context = std::max(options.context, prompt_length(test) + reply_length(test));
+// The clocks cannot be stopped, so this must follow all of the engine's timings.
+void add_profiles(Engine& engine, std::span<BenchResult> results, std::mt19937& random) {
+  const EngineInfo& info = engine.info();
+  std::optional<double> bandwidth = info.device_bytes_per_second;
+  for (BenchResult& result : results) {
+    engine.take_profile();
+    if (info.device_bytes_per_second) warm_up(engine, result.test, random);
+    engine.take_profile();
+    run_once(engine, result.test, random);
+    const std::vector<KernelTime> times = engine.take_profile();
+    if (times.empty()) return;
+    if (!bandwidth) bandwidth = measure_memory_bandwidth(info.threads);
+    result.profile.emplace(times, result.test, Spread(result.seconds).mean, *bandwidth);
   }
-  return options;
 }
 
+std::string profile_text(const BenchResult& result) {
+  return fmt::format("\nprofile of {}, {}: {}", printable_line(result.run.model), result.test.name(),
+                     result.profile ? markdown_profile(*result.profile, result.test)
+                                    : fmt::format("skipped, since {} times no kernels\n", result.run.info.backend));
+}
+
+// Standard output and standard error, each in its own format. Results go out as they come, so that they outlast a
+// run that is cut short.
+class Outputs {
+ public:
+  Outputs(const BenchSettings& settings, const BenchColumns& columns)
+      : streams_{{stdout, settings.output}}, columns_(columns) {
+    if (!settings.error_output.empty()) streams_.push_back({stderr, settings.error_output});
+  }
+
+  void add_row(const auto& result) {
+    if (rows_ == 0) columns_.backend_width = std::max(columns_.backend_width, result.run.info.backend.size());
+    const TableRow row = table_row(result, columns_);
+    add_markdown(rows_++ == 0 ? row.header + row.line : row.line);
+  }
+
+  void add_markdown(std::string_view text) const {
+    for (const auto& [stream, format] : streams_) {
+      if (format == "md") print(text, stream);
+    }
+  }
+
+  void add_record(const auto& result) {
+    for (const auto& [stream, format] : streams_) {
+      if (format != "md") print(record_text(result, format, records_ == 0), stream);
+    }
+    ++records_;
+  }
+
+  void end() const {
+    for (const auto& [stream, format] : streams_) print(records_ ? records_end(format) : "", stream);
+  }
+
+ private:
+  std::vector<std::pair<std::FILE*, std::string>> streams_;
+  BenchColumns columns_;
+  int64_t rows_ = 0;
+  int64_t records_ = 0;
+};
+
+// Runs the tests on each model, loaded in each way.
 template <class Test>
-BenchColumns columns_for(const BenchSettings& settings, const std::vector<Test>& tests) {
-  BenchColumns columns{.step = settings.batches.front() || settings.micro_batches.front()};
-  for (const Test& test : tests) columns.test_width = std::max(columns.test_width, test.name().size());
-  return columns;
-}
+class Sweep {
+ public:
+  Sweep(const BenchSettings& settings, std::vector<Test> tests)
+      : settings_(settings),
+        tests_(std::move(tests)),
+        models_(list_models(settings)),
+        engines_(list_engines(settings, tests_)),
+        outputs_(settings, columns()) {}
 
-void bench_phases(const BenchSettings& settings) {
-  const std::vector<BenchTest> tests = list_tests(settings);
-  const bool table = settings.output == "md";
-  BenchColumns columns = columns_for(settings, tests);
-  std::vector<BenchResult> results;
-  for (const ModelSource& model : list_models(settings)) {
-    for (const EngineOptions& options : list_options(settings, options_for(settings, tests))) {
-      const std::unique_ptr<Engine> engine = load_engine(model, options);
-      for (const BenchTest& test : tests) check_room(engine->info(), test);
-      if (results.empty()) columns.backend_width = std::max(columns.backend_width, engine->info().backend.size());
-      std::mt19937 random(1);  // The same tokens for every variant.
-      for (const BenchTest& test : tests) {
-        if (table && results.empty()) print(markdown_header(columns));
-        results.push_back({model.path + model.repository + model.synthetic, engine->info(), options.fuse, test,
-                           std::time(nullptr), measure(*engine, test, settings, random)});
-        if (table) print(markdown_row(results.back(), columns));
-      }
-      if (!settings.profile) continue;
-      // Only now, since the clocks cannot be stopped.
-      for (BenchResult& result : std::span(results).last(tests.size())) {
-        result.profile = profile(*engine, result.test, random);
-      }
-    }
-  }
-  if (!table) return print(json_report(results));
-  if (!settings.profile) return;
-  for (const BenchResult& result : results) print(markdown_profile(result));
-}
-
-std::vector<LoadTest> list_loads(const BenchSettings& settings) {
-  std::vector<LoadTest> tests;
-  for (const int64_t prompt : settings.prompt_tokens) {
-    if (prompt < settings.shared_prefix) {
-      fail("a shared prefix of {} tokens does not fit a prompt of {}; raise -p", settings.shared_prefix, prompt);
-    }
-    for (const int64_t generated : settings.generated_tokens) {
-      if (!prompt || !generated) fail("a client's request has a prompt and a reply, so neither -p nor -n can be 0");
-      for (const int64_t clients : settings.clients) {
-        tests.push_back(
-            {clients, settings.repetitions, prompt, settings.shared_prefix, generated, settings.defaults.cache_prompt});
-      }
-    }
-  }
-  return tests;
-}
-
-std::vector<EngineOptions> list_load_options(const BenchSettings& settings) {
-  EngineOptions options = settings.engine;
-  options.context = std::ranges::max(settings.prompt_tokens) + std::ranges::max(settings.generated_tokens);
-  std::vector<EngineOptions> variants;
-  for (const int64_t parallel : settings.streams.empty() ? std::vector{options.parallel} : settings.streams) {
-    options.parallel = parallel;
-    std::ranges::copy(list_options(settings, options), std::back_inserter(variants));
-  }
-  return variants;
-}
-
-void bench_loads(const BenchSettings& settings) {
-  const std::vector<LoadTest> tests = list_loads(settings);
-  const bool table = settings.output == "md";
-  BenchColumns columns = columns_for(settings, tests);
-  std::vector<LoadResult> results;
-  for (const ModelSource& model : list_models(settings)) {
-    for (const EngineOptions& options : list_load_options(settings)) {
-      const std::unique_ptr<Engine> engine = load_engine(model, options);
-      if (results.empty()) columns.backend_width = std::max(columns.backend_width, engine->info().backend.size());
-      std::mt19937 random(1);
-      for (const LoadTest& test : tests) {
-        if (table && results.empty()) print(markdown_load_header(columns));
-        if (settings.warm_up) {
-          run_load(*engine, {.prompt = test.prompt, .generated = std::min(test.generated, kWarmUpSteps)}, random);
+  void run() {
+    try {
+      for (const ModelSource& model : models_) {
+        for (const EngineOptions& options : engines_) {
+          const std::unique_ptr<Engine> engine = load_engine(model, options);
+          run_ = {model.path + model.repository + model.synthetic, engine->info(), options.fuse};
+          run_tests(*engine, tests_);
         }
-        results.push_back({model.path + model.repository + model.synthetic, engine->info(), options.fuse, test,
-                           std::time(nullptr), run_load(*engine, test, random)});
-        if (table) print(markdown_row(results.back(), columns));
       }
+    } catch (const Error&) {
+      outputs_.end();
+      throw;
+    }
+    outputs_.end();
+    outputs_.add_markdown(profiles_);
+  }
+
+ private:
+  BenchColumns columns() const {
+    BenchColumns columns{.step = settings_.batches.front() || settings_.micro_batches.front()};
+    for (const EngineOptions& options : engines_) columns.cache |= options.cache_format != "f16";
+    for (const Test& test : tests_) columns.test_width = std::max(columns.test_width, test.name().size());
+    return columns;
+  }
+
+  BenchRun start(const Test& test) {
+    if (settings_.progress) {
+      const size_t count = models_.size() * engines_.size() * tests_.size();
+      show_notice(fmt::format("test {} of {}: {}, {}", ++started_, count, run_.model, test.name()));
+    }
+    std::this_thread::sleep_for(std::chrono::seconds(settings_.delay));
+    run_.started = std::time(nullptr);
+    return run_;
+  }
+
+  void run_tests(Engine& engine, const std::vector<BenchTest>& tests) {
+    std::mt19937 random(1);  // The same tokens for every engine.
+    for (const BenchTest& test : tests) check_room(engine.info(), test);
+    std::vector<BenchResult> results;
+    for (const BenchTest& test : tests) {
+      results.push_back({start(test), test, measure(engine, test, settings_, random)});
+      outputs_.add_row(results.back());
+      if (!settings_.profile) outputs_.add_record(results.back());
+    }
+    if (!settings_.profile) return;
+    add_profiles(engine, results, random);
+    for (const BenchResult& result : results) {
+      outputs_.add_record(result);
+      profiles_ += profile_text(result);
     }
   }
-  if (!table) print(json_report(results));
-}
+
+  void run_tests(Engine& engine, const std::vector<LoadTest>& tests) {
+    std::mt19937 random(1);
+    for (const LoadTest& test : tests) {
+      LoadResult result{start(test), test};
+      if (settings_.warm_up) {
+        run_load(engine, {.prompt = test.prompt, .generated = std::min(test.generated, kWarmUpSteps)}, random);
+      }
+      result.samples = run_load(engine, test, random);
+      outputs_.add_row(result);
+      outputs_.add_record(result);
+    }
+  }
+
+  const BenchSettings& settings_;
+  std::vector<Test> tests_;
+  std::vector<ModelSource> models_;
+  std::vector<EngineOptions> engines_;
+  Outputs outputs_;
+  BenchRun run_;
+  size_t started_ = 0;
+  std::string profiles_;
+};
 
 }  // namespace
 
-void bench(const BenchSettings& settings) { settings.clients.empty() ? bench_phases(settings) : bench_loads(settings); }
+void bench(const BenchSettings& settings) {
+  if (settings.clients.empty()) {
+    Sweep(settings, list_tests(settings)).run();
+  } else {
+    Sweep(settings, list_loads(settings)).run();
+  }
+}
 
 }  // namespace conclave::cli

@@ -40,6 +40,7 @@ struct BenchSettings {
   EngineOptions engine;
   std::vector<int64_t> prompt_tokens{512};
   std::vector<int64_t> generated_tokens{128};
+  std::vector<std::pair<int64_t, int64_t>> prompts_with_generation;
   std::vector<int64_t> depths{0};
   std::vector<int64_t> streams;  // By default one, or with clients as many as the server runs.
   std::vector<int64_t> clients;  // If any are given, the tests are loads of whole requests.
@@ -48,10 +49,17 @@ struct BenchSettings {
   std::vector<int64_t> threads{0};
   std::vector<int64_t> batches{0};
   std::vector<int64_t> micro_batches{0};
+  std::vector<std::string> devices{"auto"};
+  std::vector<int64_t> gpu_layers{-1};
+  std::vector<std::string> key_types{"f16"};
+  std::vector<std::string> value_types{"f16"};
   int64_t repetitions = 5;
+  int64_t delay = 0;  // Seconds before each test.
+  bool progress = false;
   bool warm_up = true;
   bool profile = false;
   std::string output = "md";
+  std::string error_output;  // If given, the results go to standard error too, in this format.
 };
 
 void bench(const BenchSettings& settings);
@@ -67,6 +75,13 @@ struct PerplexitySettings {
 };
 
 void perplexity(const PerplexitySettings& settings);
+
+struct SynthesizeSettings {
+  ModelSource model;
+  std::string output;
+};
+
+void synthesize(const SynthesizeSettings& settings);
 
 struct InspectSettings {
   ModelSource model;

@@ -52,6 +52,11 @@ std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch) {
   return std::nullopt;
 }
 
+void check_cache_types(const std::string& keys, const std::string& values) {
+  if (keys != values)
+    fail("keys in {} and values in {} cannot be mixed; give -ctk q8_0 -ctv q8_0, or neither", keys, values);
+}
+
 std::string summarize(const EngineInfo& info) {
   const std::string threads = fmt::format(" with {} thread{}", info.threads, info.threads == 1 ? "" : "s");
   return fmt::format("{} {}, {}, on {}{}, context {}", info.architecture, info.format, format_bytes(info.weight_bytes),

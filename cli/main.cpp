@@ -2,8 +2,10 @@
 
 #include <CLI/CLI.hpp>
 
+#include "cli/bench_fixed_flags.h"
 #include "cli/commands.h"
 #include "cli/hub/fetch_model.h"
+#include "cli/number_list.h"
 #include "cli/spellings.h"
 #include "cli/terminal.h"
 #include "engine/formats/synthetic.h"
@@ -18,6 +20,7 @@ constexpr int64_t kMaxCacheTokens = 1 << 30;
 constexpr int64_t kMaxStepTokens = 1 << 16;
 constexpr int64_t kMaxThreads = 1024;
 constexpr int64_t kMaxParallel = 4096;
+constexpr const char* kIdleGroup = "Without effect, but accepted so that llama.cpp's scripts run";
 
 class HelpFormatter final : public CLI::Formatter {
  public:
@@ -49,6 +52,19 @@ CLI::Option* add_list(CLI::App& command, const std::string& names, std::vector<T
   return command.add_option(names, values, help)->delimiter(',')->allow_extra_args(false)->take_all();
 }
 
+// The same with ranges. The first list replaces the default.
+CLI::Option* add_numbers(CLI::App& command, const std::string& names, std::vector<int64_t>& values, int64_t lowest,
+                         int64_t highest, const std::string& help) {
+  const auto store = [=, &values](const std::vector<std::string>& lists) {
+    const std::string all = fmt::to_string(fmt::join(lists, ","));
+    values = with_context(names.substr(names.rfind("--")), [&] { return parse_number_list(all, lowest, highest); });
+  };
+  return command.add_option_function<std::vector<std::string>>(names, store, help)
+      ->type_name("N")
+      ->allow_extra_args(false)
+      ->take_all();
+}
+
 // The settings live as long as the command, which runs on them once all flags are read.
 template <class Settings>
 Settings& bind_settings(CLI::App& command, void (*run)(const Settings&)) {
@@ -73,8 +89,16 @@ void add_synthetic_flags(CLI::App& command, CLI::Option* synthetic, int64_t& lay
       ->needs(synthetic);
 }
 
-void add_idle_flag(CLI::App& command, const std::string& name, const std::string& why) {
-  command.add_flag(name)->description(why)->group("Without effect, but accepted so that llama.cpp's scripts run");
+CLI::Option* add_idle_flag(CLI::App& command, const std::string& name, const std::string& why) {
+  return command.add_flag(name)->description(why)->group(kIdleGroup);
+}
+
+// Gives --flash-attn.
+CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
+  command.add_flag_callback(
+      "--no-fuse", [&engine] { engine.fuse = false; }, "Turn fusion off, and lower routing to plain ops");
+  add_idle_flag(command, "--jinja", "Templates are always Jinja");
+  return add_idle_flag(command, "--flash-attn", "Bare or with on, off or auto; attention is always tiled");
 }
 
 void add_device_flags(CLI::App& command, EngineOptions& engine) {
@@ -89,10 +113,7 @@ void add_device_flags(CLI::App& command, EngineOptions& engine) {
       .add_option_function<std::string>("--n-gpu-layers,--gpu-layers", store_layers,
                                         "0 keeps off the GPU; any other number means all layers")
       ->type_name("N");
-  command.add_flag_callback(
-      "--no-fuse", [&engine] { engine.fuse = false; }, "Turn fusion off, and lower routing to plain ops");
-  add_idle_flag(command, "--flash-attn", "Bare or with on, off or auto; attention is always tiled");
-  add_idle_flag(command, "--jinja", "Templates are always Jinja");
+  add_kernel_flags(command, engine);
 }
 
 void add_pool_flag(CLI::App& command, EngineOptions& engine) {
@@ -100,24 +121,22 @@ void add_pool_flag(CLI::App& command, EngineOptions& engine) {
       ->check(within(0, kMaxCacheTokens));
 }
 
+CLI::Validator cache_type() {
+  const auto check = [](const std::string& type) {
+    return type == "f16" || type == "q8_0" ? "" : fmt::format("the cache is f16 or q8_0, not \"{}\"", type);
+  };
+  return {check, ""};
+}
+
 void add_cache_type_flags(CLI::App& command, EngineOptions& engine) {
-  const CLI::Validator known(
-      [](const std::string& type) {
-        return type == "f16" || type == "q8_0" ? "" : fmt::format("the cache is f16 or q8_0, not \"{}\"", type);
-      },
-      "");
   command.add_option("--cache-type-k", engine.cache_format, "The cache's keys: f16, or q8_0 for about half the size")
       ->capture_default_str()
-      ->check(known);
-  const auto match = [&engine](const std::string& type) {
-    if (type == engine.cache_format) return;
-    fail("keys in {} and values in {} cannot be mixed; give -ctk q8_0 -ctv q8_0, or neither", engine.cache_format,
-         type);
-  };
+      ->check(cache_type());
+  const auto match = [&engine](const std::string& type) { check_cache_types(engine.cache_format, type); };
   command.add_option_function<std::string>("--cache-type-v", match, "Its values, which must have the same type")
       ->default_str(engine.cache_format)
       ->force_callback()
-      ->check(known);
+      ->check(cache_type());
 }
 
 // Gives the options.
@@ -258,13 +277,70 @@ void add_chat(CLI::App& app) {
   add_sampling_flags(command, settings.defaults, "Sampling");
 }
 
+void add_bench_test_flags(CLI::App& command, BenchSettings& settings) {
+  const auto add_tokens = [&](const std::string& names, std::vector<int64_t>& values, const std::string& help) {
+    add_numbers(command, names, values, 0, kMaxTokens, help)->default_str(std::to_string(values[0]));
+  };
+  add_tokens("-p,--n-prompt", settings.prompt_tokens, "Prompt tokens to time; 0 for no such test");
+  add_tokens("-n,--n-gen", settings.generated_tokens, "Decode steps to time; 0 for no such test");
+  const auto store_pair = [&settings](const std::string& text) {
+    const std::vector pair = with_context("-pg", [&] { return parse_number_list(text, 0, kMaxTokens); });
+    if (pair.size() != 2 || split_commas(text).size() != 2) fail("-pg takes two numbers, as in 512,128");
+    settings.prompts_with_generation.emplace_back(pair[0], pair[1]);
+  };
+  command.add_option("--n-prompt-gen", "A further test: a prompt and then decode steps, timed as one")
+      ->type_name("P,N")
+      ->take_all()
+      ->each(store_pair);
+  add_tokens("-d,--n-depth", settings.depths, "Tokens that are in the cache beforehand");
+  add_numbers(command, "--parallel", settings.streams, 1, kMaxParallel,
+              "Streams that run at once; the rate is their total")
+      ->default_str("1");
+  command.add_option("-r,--repetitions", settings.repetitions, "Timed runs of each test")
+      ->capture_default_str()
+      ->check(within(1, 1'000'000));
+  command.add_option("--delay", settings.delay, "Seconds to wait before each test")->check(within(0, 86'400));
+  command.add_flag_callback(
+      "--no-warmup", [&settings] { settings.warm_up = false; }, "Skip the untimed run before each test");
+}
+
+void add_bench_engine_flags(CLI::App& command, BenchSettings& settings) {
+  add_numbers(command, "-t,--threads", settings.threads, -1, kMaxThreads, "Default: one on each usable core");
+  add_numbers(command, "-b,--batch-size", settings.batches, 1, kMaxStepTokens, "The most tokens in a step");
+  add_numbers(command, "--ubatch-size", settings.micro_batches, 1, kMaxStepTokens, "The same; the smaller counts");
+  add_pool_flag(command, settings.engine);
+  add_list(command, "--cache-type-k", settings.key_types, "The cache's keys: f16, the default, or q8_0")
+      ->check(cache_type());
+  add_list(command, "--cache-type-v", settings.value_types, "Its values; only pairs of the same type are run")
+      ->check(cache_type());
+  const auto store_devices = [&settings](const std::string& names) {
+    const std::vector<std::string_view> parts = split_commas(names);
+    settings.devices.assign(parts.begin(), parts.end());
+  };
+  command.add_option_function<std::string>("--device", store_devices, "A comma list of auto, cuda and cpu")
+      ->default_str("auto");
+  add_numbers(command, "--n-gpu-layers,--gpu-layers", settings.gpu_layers, INT32_MIN, INT32_MAX,
+              "0 keeps off the GPU; any other number means all layers");
+  add_kernel_flags(command, settings.engine)->take_all()->each(check_flash_attention);
+  for (const FixedFlag& flag : fixed_bench_flags()) {
+    command.add_option(std::string(flag.name))
+        ->description(flag.help())
+        ->type_name("VALUE")
+        ->group(kIdleGroup)
+        ->take_all()
+        ->each([&flag](const std::string& values) { flag.check(values); });
+  }
+}
+
 void add_bench(CLI::App& app) {
   CLI::App& command = *app.add_subcommand("bench", "Time prompts and generation, as llama-bench does");
-  command.footer(R"(Flags shown with ... take comma lists and may be repeated. Every combination is run.
+  command.footer(
+      R"(Flags shown with ... take comma lists and may be repeated. Every combination is run. A list of numbers
+may have ranges: FIRST-LAST, FIRST-LAST+STEP or FIRST-LAST*FACTOR.
 
 Examples:
   conclave bench -m model.gguf -p 512,2048 -n 128 -d 0,8192
-  conclave bench -m model.gguf -t 4,8 --no-fuse -o json
+  conclave bench -m model.gguf -t 1-16*2 -pg 512,128 -o csv
   conclave bench -m model.gguf -p 0 -np 1,8 --profile
   conclave bench -m model.gguf --clients 1,8,32 -p 2048 --shared-prefix 1536
   conclave bench --synthetic gpt-oss-120b --layers 4)");
@@ -272,34 +348,17 @@ Examples:
   add_list(command, "-m,--model,MODEL", settings.paths, "GGUF files or Hugging Face folders");
   add_list(command, "--hf-repo", settings.repositories, "Hugging Face models, as OWNER/REPO[:QUANT]");
   add_synthetic_flags(command, add_list(command, "--synthetic", settings.synthetic, ""), settings.layers);
-  const auto add_tokens = [&](const std::string& names, std::vector<int64_t>& values, const std::string& help) {
-    add_list(command, names, values, help)->default_str(std::to_string(values[0]))->check(within(0, kMaxTokens));
-  };
-  add_tokens("-p,--n-prompt", settings.prompt_tokens, "Prompt tokens to time; 0 for no such test");
-  add_tokens("-n,--n-gen", settings.generated_tokens, "Decode steps to time; 0 for no such test");
-  add_tokens("-d,--n-depth", settings.depths, "Tokens that are in the cache beforehand");
-  add_list(command, "--parallel", settings.streams, "Streams that run at once; the rate is their total")
-      ->default_str("1")
-      ->check(within(1, kMaxParallel));
-  add_list(command, "-t,--threads", settings.threads, "Default: one on each usable core")
-      ->check(within(-1, kMaxThreads));
-  add_list(command, "-b,--batch-size", settings.batches, "The most tokens in a step")->check(within(1, kMaxStepTokens));
-  add_list(command, "--ubatch-size", settings.micro_batches, "The same; the smaller counts")
-      ->check(within(1, kMaxStepTokens));
-  command.add_option("-r,--repetitions", settings.repetitions, "Timed runs of each test")
-      ->capture_default_str()
-      ->check(within(1, 1'000'000));
-  command.add_option("-o,--output", settings.output, "A table, or JSON")
-      ->capture_default_str()
-      ->check(CLI::IsMember({"md", "json"}));
-  command.add_flag_callback(
-      "--no-warmup", [&settings] { settings.warm_up = false; }, "Skip the untimed run before each test");
-  command.add_flag("--profile", settings.profile, "Repeat each test, and show the time of each GPU kernel");
+  add_bench_test_flags(command, settings);
+  const CLI::IsMember formats({"md", "csv", "json", "jsonl"});
+  command.add_option("-o,--output", settings.output, "The results' format")->capture_default_str()->check(formats);
+  command.add_option("--output-err", settings.error_output, "Write them to standard error too")->check(formats);
+  command.add_flag("--progress", settings.progress, "Name each test on standard error as it starts");
+  command.add_flag("--profile", settings.profile, "Repeat each test, and show each kernel's time and bandwidth");
   const std::string load = "Under load: each client sends -r requests in turn, of -p tokens in and -n out";
-  CLI::Option* clients = add_list(command, "--clients", settings.clients, "Clients at once; -np caps how many run")
-                             ->check(within(1, kMaxParallel))
-                             ->excludes("--n-depth", "--profile")
-                             ->group(load);
+  CLI::Option* clients =
+      add_numbers(command, "--clients", settings.clients, 1, kMaxParallel, "Clients at once; -np caps how many run")
+          ->excludes("--n-depth", "--n-prompt-gen", "--profile")
+          ->group(load);
   command.add_option("--shared-prefix", settings.shared_prefix, "How many of its tokens every prompt starts with")
       ->check(within(0, kMaxTokens))
       ->needs(clients)
@@ -307,9 +366,18 @@ Examples:
   for (CLI::Option* option : add_reuse_flags(command, settings.engine, settings.defaults)) {
     option->needs(clients)->group(load);
   }
-  add_pool_flag(command, settings.engine);
-  add_cache_type_flags(command, settings.engine);
-  add_device_flags(command, settings.engine);
+  add_bench_engine_flags(command, settings);
+}
+
+void add_synthesize(CLI::App& app) {
+  CLI::App& command = *app.add_subcommand("synthesize", "Write a GGUF with random weights, to time other engines on");
+  command.footer("Example:\n  conclave synthesize gpt-oss-20b --layers 6 -o gpt-oss-20b-6.gguf");
+  SynthesizeSettings& settings = bind_settings(command, synthesize);
+  add_synthetic_flags(command, command.add_option("SHAPE", settings.model.synthetic)->required()->check(not_empty()),
+                      settings.model.layers);
+  command.add_option("-o,--output", settings.output, "The file to write, which must not exist")
+      ->type_name("FILE")
+      ->required();
 }
 
 void add_perplexity(CLI::App& app) {
@@ -374,7 +442,8 @@ void run(std::span<char* const> words) {
   app.set_version_flag("--version", "conclave " CONCLAVE_VERSION);
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
-  for (const auto add : {add_serve, add_chat, add_bench, add_perplexity, add_inspect, add_pull}) add(app);
+  for (const auto add : {add_serve, add_chat, add_bench, add_synthesize, add_perplexity, add_inspect, add_pull})
+    add(app);
   app.footer(R"(Examples:
   conclave serve -hf ggml-org/gpt-oss-20b-GGUF
   conclave chat -m model.gguf

@@ -74,7 +74,7 @@ class Engine {
   EngineStats stats() const;
 
   // For an idle engine: the kernels' times since the last call, less those of untimed prefixes. The first call starts
-  // the clocks, which slow every later step. Empty on the CPU.
+  // the clocks, which slow every later step. Empty on the reference device.
   std::vector<KernelTime> take_profile();
 
  private:

@@ -24,6 +24,7 @@ MIXTRAL = MODELS / "mixtral" / "model.gguf"
 PATIENCE = 120  # Seconds. It only keeps a broken test from hanging.
 # With these, a reply ends only when it is cancelled.
 ENDLESS = ("-c", 1_000_000, "--ignore-eos")
+QUICK = ("-p", 4, "-n", 0, "-r", 1, "-t", 1)  # For bench.
 HELLO = [{"role": "user", "content": "Hello"}]
 PAGE = 32  # Tokens.
 

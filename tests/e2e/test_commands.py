@@ -1,95 +1,14 @@
-"""bench, inspect and pull, the flags, and files that are not models."""
+"""inspect and pull, the flags, and files that are not models."""
 
-import json
 import random
 import re
 import shutil
-import statistics
 
 import gguf
 import numpy as np
 import pytest
-from harness import MIXTRAL, MODELS, environment, error_of, output_of, run, serving
+from harness import MIXTRAL, MODELS, QUICK, environment, error_of, output_of, run, serving
 from made_models import copy_model, edit_json
-
-QUICK = ("-p", 4, "-n", 0, "-r", 1, "-t", 1)
-
-
-def test_bench_prints_llama_benchs_table():
-    lines = output_of("bench", "-m", MIXTRAL, "-p", "8,16", "-n", 4, "-d", 0, "-d", 600, "-r", 2, "-t", 1).splitlines()
-    header, _, *rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-    assert header == ["model", "size", "params", "backend", "threads", "test", "t/s"]
-    assert [row[5] for row in rows] == ["pp8", "pp16", "tg4", "pp8 @ d600", "pp16 @ d600", "tg4 @ d600"]
-    assert all(re.fullmatch(r"[1-9]\d*\.\d\d ± \d+\.\d\d", row[6]) for row in rows)
-    assert len(set(map(len, lines))) == 1
-
-
-def test_bench_json_has_every_combination():
-    models = [str(MIXTRAL), str(MODELS / "gpt_oss" / "hf")]
-    flags = ("-p", 0, "-n", 1, "-t", "1,2", "-b", 32, "-ub", "8,64", "-r", 3, "-o", "json", "--no-fuse")
-    results = json.loads(output_of("bench", "-m", ",".join(models), *flags))
-    variants = [(result["model_filename"], result["n_ubatch"], result["n_threads"]) for result in results]
-    assert variants == [(model, step, threads) for model in models for step in (8, 32) for threads in (1, 2)]
-    for result in results:
-        assert (result["n_prompt"], result["n_gen"], result["n_depth"], result["fused"]) == (0, 1, 0, False)
-        assert result["samples_ts"] == pytest.approx([1e9 / time for time in result["samples_ns"]], rel=1e-3)
-        assert result["avg_ts"] == pytest.approx(statistics.mean(result["samples_ts"]))
-        assert result["stddev_ts"] == pytest.approx(statistics.stdev(result["samples_ts"]))
-
-
-def test_bench_totals_streams_that_run_at_once():
-    flags = ("-m", MIXTRAL, "-p", 8, "-n", 4, "-d", "0,50", "-np", "1,3", "-b", 16, "-r", 2, "-t", 1)
-    names = [row.split("|")[-3].strip() for row in output_of("bench", *flags).splitlines()[2:]]
-    assert names == ["pp8", "tg4", "pp8 x3", "tg4 x3", "pp8 @ d50", "tg4 @ d50", "pp8 x3 @ d50", "tg4 x3 @ d50"]
-    for result in json.loads(output_of("bench", *flags, "-o", "json")):
-        tokens = result["n_parallel"] * (result["n_prompt"] + result["n_gen"])
-        assert result["samples_ts"] == pytest.approx([tokens * 1e9 / time for time in result["samples_ns"]], rel=1e-3)
-
-
-def test_bench_reports_throughput_and_latencies_under_load():
-    flags = ("bench", MIXTRAL, "--clients", "1,3", "-p", 80, "-n", 4, "-r", 2, "-t", 1)
-    lines = output_of(*flags, "--shared-prefix", 64).splitlines()
-    header, _, *rows = [[cell.strip() for cell in line.strip("|").split("|")] for line in lines]
-    table = [dict(zip(header, row, strict=True)) for row in rows]
-    assert [(row["test"], row["clients"]) for row in table] == [("pp80 (64 shared)+tg4", count) for count in "13"]
-    assert table[0]["cached"] == "40%"
-    assert all(re.fullmatch(r"\d+\.\d / \d+\.\d", row["TTFT ms p50/p99"]) for row in table)
-
-    def results(*more):
-        return json.loads(output_of(*flags, "-o", "json", *more))
-
-    for result in results("--shared-prefix", 64, "-np", 2):
-        requests = 2 * result["n_clients"]
-        assert (result["n_requests"], result["n_parallel"], result["n_cached"]) == (requests, 2, 64 * (requests - 1))
-        assert result["requests_per_second"] == pytest.approx(requests * 1e9 / result["total_ns"], rel=1e-3)
-        assert result["gen_ts"] == pytest.approx(4 * result["requests_per_second"])
-        assert result["prompt_ts"] == pytest.approx(80 * result["requests_per_second"])
-        for times in ("first_token_ms", "between_tokens_ms", "latency_ms"):
-            assert 0 <= result[times]["p50"] <= result[times]["p99"] <= result["latency_ms"]["p99"]
-    uncached = results("--shared-prefix", 64, "--no-cache-prompt") + results("-n", 1)
-    assert {result["n_cached"] for result in uncached} == {0}
-    assert uncached[-1]["between_tokens_ms"] is None
-
-
-def test_bench_says_that_the_cpu_has_no_profile():
-    assert re.search(r"pp4: skipped, since cpu.* times no kernels\n$", output_of("bench", MIXTRAL, *QUICK, "--profile"))
-
-
-def test_bench_times_a_synthetic_model_and_says_so():
-    flags = ("--synthetic", "Qwen3-30B-A3B", "--layers", 1, "-p", 4, "-n", 2, "-r", 1, "-t", 1)
-    rows = output_of("bench", *flags).splitlines()[2:]
-    assert [row.split("|")[1].strip() for row in rows] == ["qwen3moe Q4_K synthetic"] * 2
-
-
-def test_bench_refuses_a_synthetic_model_that_does_not_fit(tmp_path):
-    shape = json.loads((MODELS.parents[2] / "configs" / "models" / "mixtral-8x7b.json").read_text())
-    shape["layers"] *= 32
-    tensors = shape["layer_tensors"]["E"]
-    for name in ("ffn_gate_exps", "ffn_up_exps", "ffn_down_exps"):
-        tensors[f"{name}.weight"] = [32 * size if size == 14336 else size for size in tensors[f"{name}.weight"]]
-    (tmp_path / "huge.json").write_text(json.dumps(shape))
-    error = error_of("bench", "--synthetic", tmp_path / "huge.json")
-    assert re.search(r"needs 2\d{4}\.\d\d GiB of memory, and [\d.]+ GiB is available", error)
 
 
 def test_inspect_sizes_up_a_synthetic_model():
@@ -261,6 +180,18 @@ def test_the_plan_is_logged_and_follows_the_flags():
         (["bench", "-m", MIXTRAL, "-np", 0], "--parallel"),
         (["bench", "-m", MIXTRAL, "-np", 9, "-b", 8], "cannot hold 9 streams"),
         (["bench", "-m", MIXTRAL, "-o", "xml"], "--output"),
+        (["bench", "-m", MIXTRAL, "-p", "8-4"], "8-4 does not rise"),
+        (["bench", "-m", MIXTRAL, "-p", "0-8*2"], "does not rise"),
+        (["bench", "-m", MIXTRAL, "-p", "1-8+0"], "does not rise"),
+        (["bench", "-m", MIXTRAL, "-p", "1-8/2"], '--n-prompt: "1-8/2" is not'),
+        (["bench", "-m", MIXTRAL, "-t", "1-99999999999"], "--threads"),
+        (["bench", "-m", MIXTRAL, "-p", "1-9999999"], "up to 4096 values"),
+        (["bench", "-m", MIXTRAL, "-p", "1-4000", "-d", "1-4000"], "over 100000 combinations"),
+        (["bench", "-m", MIXTRAL, "-pg", 8], "-pg takes two numbers"),
+        (["bench", "-m", MIXTRAL, "-pg", "8,4", "--clients", 2], "excludes"),
+        (["bench", "-m", MIXTRAL, "--flash-attn=2"], "on, off or auto"),
+        (["bench", "-m", MIXTRAL, "-ncmoe", "0,12"], "--n-cpu-moe 12 cannot apply: a model runs wholly"),
+        (["bench", "-m", MIXTRAL, "-ts", "1/1"], "no flag -ts"),
     ],
 )
 def test_a_bad_command_line_is_explained(arguments, cause):

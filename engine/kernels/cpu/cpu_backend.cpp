@@ -28,7 +28,7 @@ const cpu::VectorKernels& fastest_kernels() {
 
 class ThreadedQueue final : public Queue {
  public:
-  explicit ThreadedQueue(ThreadPool& pool) : pool_(pool) {}
+  ThreadedQueue(ThreadPool& pool, cpu::Profiler& profiler) : pool_(pool), profiler_(profiler) {}
 
   // Only here, for the thread that loads the model goes on to start others, which should not be held to one node.
   void run(const Step&, const std::function<void()>& kernels) override {
@@ -41,8 +41,11 @@ class ThreadedQueue final : public Queue {
     pool_.run(std::ssize(states), [&](int64_t index, int) { Queue::copy_states(copies, states.subspan(index, 1)); });
   }
 
+  std::vector<KernelTime> take_profile() override { return profiler_.take(); }
+
  private:
   ThreadPool& pool_;
+  cpu::Profiler& profiler_;
 };
 
 }  // namespace
@@ -70,7 +73,7 @@ Choice CpuBackend::select(const Op& op) const {
 }
 
 Kernel CpuBackend::build(const Op& op, const Sizes& capacity) {
-  return std::visit(
+  Kernel kernel = std::visit(
       [&]<class T>(const T& held) {
         if constexpr (HasKernel<T>) {
           return cpu::build(held, workspace_, capacity);
@@ -79,6 +82,7 @@ Kernel CpuBackend::build(const Op& op, const Sizes& capacity) {
         }
       },
       op);
+  return profiler_.watch(op, std::move(kernel));
 }
 
 size_t CpuBackend::cache_bytes_per_token(const Heads& heads) const {
@@ -94,6 +98,8 @@ std::shared_ptr<std::byte> CpuBackend::allocate(size_t bytes) {
   return {memory, memory->data()};
 }
 
-std::unique_ptr<Queue> CpuBackend::open_queue(const Sizes&) { return std::make_unique<ThreadedQueue>(workspace_.pool); }
+std::unique_ptr<Queue> CpuBackend::open_queue(const Sizes&) {
+  return std::make_unique<ThreadedQueue>(workspace_.pool, profiler_);
+}
 
 }  // namespace conclave

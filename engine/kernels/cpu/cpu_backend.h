@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/kernels/cpu/profiler.h"
 #include "engine/kernels/cpu/workspace.h"
 #include "engine/kernels/reference/reference_backend.h"
 
@@ -25,6 +26,7 @@ class CpuBackend : public Backend {
  private:
   cpu::Workspace workspace_;
   ReferenceBackend reference_;
+  cpu::Profiler profiler_;
 };
 
 }  // namespace conclave
