@@ -38,7 +38,7 @@ void read_lines(const std::byte* data, size_t bytes) {
 double measure_memory_bandwidth(int threads) {
   const size_t share = std::min(std::max(kLeastBytes, kLeastThreadBytes * threads), available_memory() / 2) / threads;
   const Memory memory(share * threads + kPrefetchBytes);
-  ThreadPool pool(threads);
+  ThreadPool pool(threads, usable_nodes());
   // A page lies on the node that first writes it, and until then all pages are one page of zeros.
   pool.run(threads, [&](int64_t index, int) { std::memset(memory.data() + index * share, 1, share); });
   double best = 0;

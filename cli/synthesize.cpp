@@ -47,6 +47,8 @@ void synthesize(const SynthesizeSettings& settings) {
   Checkpoint checkpoint = settings.model.open();
   add_tokenizer(checkpoint.metadata, build_model(checkpoint).vocabulary_size);
   checkpoint.metadata.set("general.name", settings.model.synthetic + " with random weights");
+  // llama.cpp's numbers for MXFP4_MOE and Q4_K_M, by which it labels a model.
+  checkpoint.metadata.set("general.file_type", int64_t{checkpoint.main_format().name == "MXFP4" ? 38 : 15});
 
   const std::string& path = settings.output;
   const auto check = [&](bool succeeded) {
