@@ -12,7 +12,7 @@ from pathlib import Path
 Panels = dict[str, dict[str, float]]  # Ratios, by workload and model.
 
 COLUMNS = 2
-MARGIN, TOP, LINE, BAR_HEIGHT, BARS_WIDTH, VALUE_WIDTH, LETTER_WIDTH = 20, 72, 19, 13, 210, 56, 7
+MARGIN, TOP, LINE, BAR_HEIGHT, BARS_WIDTH, VALUE_WIDTH, LETTER_WIDTH = 20, 72, 19, 13, 230, 72, 7
 INK, FAINT, AHEAD, BEHIND = "#1f2328", "#59636e", "#2f6fba", "#d1620a"
 
 
