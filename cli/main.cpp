@@ -177,6 +177,7 @@ void add_step_flags(CLI::App& command, EngineOptions& engine) {
 }
 
 void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+  engine.early_start = true;
   command.add_option("-c,--ctx-size", engine.context, "Tokens for each request; 0 for the model's own, if it fits")
       ->check(within(0, kMaxTokens));
   add_step_flags(command, engine);

@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/core/arithmetic.h"
 #include "engine/core/error.h"
 
 namespace conclave {
@@ -31,10 +32,12 @@ MappedFile::~MappedFile() {
   if (data_) munmap(data_, size_);
 }
 
+// One fault may map up to a huge page's worth around it, and so bring back what was released just before.
 void MappedFile::release(const std::byte* begin, size_t size) const {
-  static const size_t page = sysconf(_SC_PAGESIZE);
-  const size_t first = (begin - data_) / page * page;
-  const size_t last = std::min<size_t>(begin - data_ + size, size_);
+  constexpr int64_t kHugePage = 2 << 20;
+  const int64_t skew = reinterpret_cast<uintptr_t>(data_) % kHugePage, at = skew + (begin - data_);
+  const int64_t first = std::max<int64_t>(at / kHugePage * kHugePage - skew, 0);
+  const int64_t last = std::min<int64_t>(round_up(at + size, kHugePage) - skew, size_);
   madvise(data_ + first, last - first, MADV_DONTNEED);
 }
 

@@ -23,6 +23,13 @@ std::unique_ptr<Backend> make_backend(std::string_view device, int threads) {
 #endif
 }
 
+std::function<bool()> defer_loading(Backend& backend) {
+  auto* cpu = dynamic_cast<CpuBackend*>(&backend);
+  if (!cpu) return nullptr;
+  cpu->defer_experts();
+  return [cpu] { return cpu->pack_some(); };
+}
+
 void use_device(std::string_view device, int threads, [[maybe_unused]] const Notice& notice, const BackendUser& use) {
   if (device != kAutomaticDevice) return use(make_backend(device, threads));
 #ifdef CONCLAVE_CUDA

@@ -14,6 +14,10 @@ inline constexpr std::string_view kAutomaticDevice = "auto";
 // Throws, with the names of the devices, if there is none of this name.
 std::unique_ptr<Backend> make_backend(std::string_view device, int threads);
 
+// Has the backend leave what it can of loading until later. Gives the function that does a little more of that, and
+// tells whether there was any to do; or none, if the backend loads everything at once.
+std::function<bool()> defer_loading(Backend& backend);
+
 using BackendUser = std::function<void(std::unique_ptr<Backend>)>;
 using Notice = std::function<void(const std::string&)>;
 

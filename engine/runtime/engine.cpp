@@ -117,8 +117,9 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
                     .threads = threads,
                     .synthetic = checkpoint.synthetic,
                     .device_bytes_per_second = bandwidth};
-    parts_->loop =
-        std::make_unique<StepLoop>(Executable(plan, *backend, capacity, options.progress), limits, kinds.experts);
+    std::function<bool()> load_more = options.early_start ? defer_loading(*backend) : nullptr;
+    parts_->loop = std::make_unique<StepLoop>(Executable(plan, *backend, capacity, options.progress), limits,
+                                              kinds.experts, std::move(load_more));
     parts_->backend = std::move(backend);
   });
 }

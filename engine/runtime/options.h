@@ -20,6 +20,7 @@ struct EngineOptions {
   std::string cache_format = "f16";    // Or "q8_0".
   bool speculation = true;
   bool fuse = true;
+  bool early_start = false;                        // On the CPU, requests are taken before all the experts are loaded.
   bool inline_reasoning = false;                   // <think> and what it encloses stay in a reply's text.
   std::function<void(double)> progress;            // Told how far loading has come, from 0 to 1.
   std::function<void(const std::string&)> notice;  // Told why the automatic device is the CPU.

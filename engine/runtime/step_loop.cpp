@@ -9,6 +9,8 @@ namespace {
 constexpr std::chrono::seconds kExpertCountsAge{2};
 // A prompt's next token is mostly among these, and any other costs a device a copy of its own.
 constexpr int kScoringShortlist = 64;
+// A step of this many rows needs most experts. So all are loaded before it, and the replies after it run smoothly.
+constexpr size_t kRowsForAllExperts = 32;
 
 double seconds_of(std::chrono::steady_clock::duration span) { return std::chrono::duration<double>(span).count(); }
 
@@ -38,8 +40,9 @@ struct StepLoop::Desk {
   std::vector<uint64_t> expert_tokens;
 };
 
-StepLoop::StepLoop(Executable executable, const Limits& limits, int64_t experts)
+StepLoop::StepLoop(Executable executable, const Limits& limits, int64_t experts, std::function<bool()> load_more)
     : executable_(std::move(executable)),
+      load_more_(std::move(load_more)),
       limits_(limits),
       scheduler_(limits),
       chunk_pacer_(experts > 0),
@@ -51,6 +54,7 @@ StepLoop::StepLoop(Executable executable, const Limits& limits, int64_t experts)
     while (take_mail()) {
       try {
         step();
+        load_some();
       } catch (const std::exception& error) {
         check_device();
         end_all(error.what());
@@ -100,7 +104,8 @@ std::vector<KernelTime> StepLoop::take_profile() {
 
 bool StepLoop::take_mail() {
   std::unique_lock lock(desk_->mutex);
-  desk_->changed.wait(lock, [&] { return desk_->stopping || !desk_->arrivals.empty() || !jobs_.empty(); });
+  desk_->changed.wait(lock,
+                      [&] { return desk_->stopping || !desk_->arrivals.empty() || !jobs_.empty() || load_more_; });
   for (auto& [id, entry] : desk_->arrivals) {
     Request& request = entry.job->request;
     entry.report = blank_report(request);
@@ -124,6 +129,10 @@ void StepLoop::retire(Scheduler::Id id) {
   jobs_.erase(id);
 }
 
+void StepLoop::load_some() {
+  if (load_more_ && !load_more_()) load_more_ = nullptr;
+}
+
 void StepLoop::step() {
   const std::lock_guard lock(step_mutex_);
   if (!scheduler_.idle()) {
@@ -138,6 +147,7 @@ void StepLoop::step() {
       report();
       wake_readers();
     }
+    while (load_more_ && batch.rows.size() >= kRowsForAllExperts) load_some();
     const Clock::time_point start = Clock::now();
     executable_.run(batch.step());
     wake_readers();
@@ -304,7 +314,9 @@ void StepLoop::account(const Batch& batch, double seconds) {
     if (!part.generating) prompt_rows += part.rows;
     longest_run = std::max<int64_t>(longest_run, part.rows);
   }
-  if (prompt_rows > 0) {
+  if (load_more_) {
+    // The step may have loaded experts, so its time says nothing about later ones.
+  } else if (prompt_rows > 0) {
     chunk_pacer_.note(rows, seconds);
   } else {
     draft_pacer_.note(std::ssize(batch.parts), rows, longest_run, seconds);

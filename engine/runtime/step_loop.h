@@ -26,8 +26,8 @@ class StepLoop {
     std::unique_ptr<Drafter> drafter;  // May be null.
   };
 
-  // `experts` is the most that a layer has.
-  StepLoop(Executable executable, const Limits& limits, int64_t experts = 0);
+  // `experts` is the most that a layer has. `load_more` is called between steps until it gives false.
+  StepLoop(Executable executable, const Limits& limits, int64_t experts = 0, std::function<bool()> load_more = nullptr);
   ~StepLoop();
 
   // Takes the jobs, which all arrive before the same step.
@@ -48,6 +48,7 @@ class StepLoop {
 
   // Waits for work; false when it is time to stop.
   bool take_mail();
+  void load_some();
   void step();
   void prepare(const Batch& batch);
   void read_routes(const Batch& batch);
@@ -64,6 +65,7 @@ class StepLoop {
   void end_all(const std::string& error);
 
   Executable executable_;
+  std::function<bool()> load_more_;  // Null once the whole model is loaded.
   Limits limits_;
   Scheduler scheduler_;
   ChunkPacer chunk_pacer_;

@@ -3,6 +3,7 @@
 #include "engine/core/error.h"
 #include "engine/core/machine.h"
 #include "engine/kernels/cpu/kernels.h"
+#include "engine/kernels/cpu/spread.h"
 
 namespace conclave {
 namespace {
@@ -51,6 +52,14 @@ class ThreadedQueue final : public Queue {
 }  // namespace
 
 CpuBackend::CpuBackend(int threads) : CpuBackend(threads, fastest_kernels(), usable_nodes()) {}
+
+bool CpuBackend::pack_some() {
+  std::erase_if(workspace_.deferred, std::mem_fn(&cpu::SpreadMemory::complete));
+  if (workspace_.deferred.empty()) return false;
+  workspace_.pool.adopt_caller();
+  workspace_.deferred.front()->write_some();
+  return true;
+}
 
 std::string CpuBackend::name() const { return fmt::format("cpu ({})", workspace_.kernels.name); }
 

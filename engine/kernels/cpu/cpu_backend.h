@@ -16,6 +16,12 @@ class CpuBackend : public Backend {
 
   ThreadPool& pool() { return workspace_.pool; }
 
+  // Kernels that are built from now on pack an expert only when a step first needs it, or when pack_some() gets to it.
+  // Until then the weights' bytes must last.
+  void defer_experts() { workspace_.defers_experts = true; }
+  // Works for a few milliseconds, between steps. False if there was nothing left to do.
+  bool pack_some();
+
   std::string name() const override;
   Choice select(const Op& op) const override;
   Kernel build(const Op& op, const Sizes& capacity) override;

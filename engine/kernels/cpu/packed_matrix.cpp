@@ -117,6 +117,25 @@ constexpr auto packers(const std::tuple<Block...>*) {
 
 constexpr auto kPackers = packers(static_cast<const blocks::All*>(nullptr));
 
+// `row_bytes` includes the padding, and `scratch` holds a panel.
+void pack_panels(const Tensor& weight, size_t row_bytes, int64_t expert, int64_t first, int64_t end, std::byte* out,
+                 std::byte* scratch) {
+  for (int64_t index = first; index < end; ++index, out += row_bytes * kPanelRows) {
+    Rows sources;
+    for (int r = 0; r < kPanelRows; ++r) {
+      std::byte* copy = scratch + r * row_bytes;
+      // Rows beyond the end repeat the last; their results are never stored.
+      const std::byte* row = weight.row(expert, std::min(index * kPanelRows + r, weight.rows - 1), copy);
+      // The packers would read 16 short streams, which the processor fetches far more slowly than one long one.
+      std::memmove(copy, row, weight.row_bytes());
+      std::fill(copy + weight.row_bytes(), copy + row_bytes, std::byte{0});
+      sources[r] = copy;
+    }
+    kPackers[weight.format->index](sources, row_bytes, out);
+  }
+  weight.release(expert, first * kPanelRows, std::min(end * kPanelRows, weight.rows) - first * kPanelRows);
+}
+
 }  // namespace
 
 PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
@@ -130,7 +149,6 @@ PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
   blocks_ = divide_up(columns_, block_values);
   const size_t row_bytes = weight.format->bytes(blocks_ * block_values);
   panel_bytes_ = row_bytes * kPanelRows;
-  memory_ = SpreadMemory(workspace, experts_, panels_, panel_bytes_);
 
   bias_.resize(linear.bias.empty() ? kPanelRows : experts_ * panels_ * kPanelRows);
   for (int64_t expert = 0; expert < experts_ && !linear.bias.empty(); ++expert) {
@@ -138,22 +156,11 @@ PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
   }
 
   workspace.reserve_own(panel_bytes_);
-  memory_.fill([&](int64_t expert, int64_t first, int64_t last, int worker) {
-    for (int64_t index = first; index < last; ++index) {
-      Rows sources;
-      for (int r = 0; r < kPanelRows; ++r) {
-        std::byte* scratch = workspace.own[worker].as<std::byte>() + r * row_bytes;
-        // Rows beyond the end repeat the last; their results are never stored.
-        sources[r] = weight.row(expert, std::min(index * kPanelRows + r, rows_ - 1), scratch);
-        if (row_bytes == weight.row_bytes()) continue;
-        std::memmove(scratch, sources[r], weight.row_bytes());
-        std::fill(scratch + weight.row_bytes(), scratch + row_bytes, std::byte{0});
-        sources[r] = scratch;
-      }
-      kPackers[weight.format->index](sources, row_bytes, memory_.at(expert, index));
-    }
-    weight.release(expert, first * kPanelRows, std::min(last * kPanelRows, rows_) - first * kPanelRows);
-  });
+  memory_ = SpreadMemory::make(
+      workspace, experts_, panels_, panel_bytes_,
+      [weight, row_bytes, &workspace](int64_t expert, int64_t first, int64_t end, std::byte* out, int worker) {
+        pack_panels(weight, row_bytes, expert, first, end, out, workspace.own[worker].as<std::byte>());
+      });
 }
 
 }  // namespace conclave::cpu

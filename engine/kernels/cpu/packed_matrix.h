@@ -20,7 +20,10 @@ class PackedMatrix {
   size_t input_bytes() const { return blocks_ * kernels_->input_block_bytes; }
   const ProductKernels& kernels() const { return *kernels_; }
 
-  const std::byte* panel(int64_t expert, int64_t index) const { return memory_.at(expert, index); }
+  // Must come before these experts' panels are read, and outside any task.
+  void require(const Assignment& assignment) const { memory_->require(assignment.groups); }
+
+  const std::byte* panel(int64_t expert, int64_t index) const { return memory_->at(expert, index); }
   const float* bias(int64_t expert, int64_t index) const {
     return bias_.data() + (bias_.size() == kPanelRows ? 0 : (expert * panels_ + index) * kPanelRows);
   }
@@ -29,7 +32,7 @@ class PackedMatrix {
   const ProductKernels* kernels_;
   int64_t rows_, columns_, experts_, panels_, blocks_;
   size_t panel_bytes_;
-  SpreadMemory memory_;
+  std::shared_ptr<SpreadMemory> memory_;
   std::vector<float> bias_;  // Padded to whole panels, or one panel of zeros.
 };
 

@@ -53,7 +53,12 @@ Assignment Projection::prepare_heads(const Buffer& x) const {
   workspace_->pool.run(tokens, [&](int64_t t, int) {
     for (int64_t index = t * heads; index < (t + 1) * heads; ++index) prepare_row(index, x.floats() + index * columns);
   });
-  return Assignment::by_head(workspace_->order, tokens, heads);
+  return with_weights(Assignment::by_head(workspace_->order, tokens, heads));
+}
+
+Assignment Projection::with_weights(Assignment assignment) const {
+  for (const PackedMatrix& weights : matrices_) weights.require(assignment);
+  return assignment;
 }
 
 float* Projection::multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const {

@@ -26,7 +26,7 @@ class Projection {
   template <class Source>
   Assignment prepare(int64_t rows, const int32_t* ids, const Source& row) const {
     workspace_->pool.run(rows, [&](int64_t index, int worker) { prepare_row(index, row(index, worker)); });
-    return Assignment::sort(workspace_->order, ids, input_per_slot_ ? rows / top_k_ : rows, top_k_);
+    return with_weights(Assignment::sort(workspace_->order, ids, input_per_slot_ ? rows / top_k_ : rows, top_k_));
   }
   Assignment prepare(const Buffer& x, const int32_t* ids = nullptr) const;
   Assignment prepare_heads(const Buffer& x) const;
@@ -49,6 +49,7 @@ class Projection {
 
  private:
   void prepare_row(int64_t index, const float* x) const;
+  Assignment with_weights(Assignment assignment) const;
 
   Workspace* workspace_;
   int top_k_;

@@ -7,37 +7,56 @@
 #include <memory>
 #include <vector>
 
-#include "engine/kernels/cpu/workspace.h"
+#include "engine/kernels/cpu/assignment.h"
 
 namespace conclave::cpu {
 
-// Room for the panels of a matrix. On one node they follow one another, expert by expert.
+// The panels of a matrix. On one node an expert's follow one another.
 class SpreadMemory {
  public:
-  SpreadMemory() = default;
-  SpreadMemory(Workspace& workspace, int64_t experts, int64_t panels, size_t panel_bytes);
+  // Writes an expert's panels from `first` to `end`, one after the other. It may use the worker's scratch.
+  using Writer = std::function<void(int64_t expert, int64_t first, int64_t end, std::byte* out, int worker)>;
 
+  // Has all the panels written at once, unless there are several experts and the workspace defers those.
+  static std::shared_ptr<SpreadMemory> make(Workspace& workspace, int64_t experts, int64_t panels, size_t panel_bytes,
+                                            Writer write);
+
+  // The expert must have been written.
   std::byte* at(int64_t expert, int64_t panel) const {
     const Part* part = parts_.data();
     while (panel >= part->end) ++part;
-    return part->data.get() + (expert * (part->end - part->first) + panel - part->first) * panel_bytes_;
+    return part->data.get() + (slots_[expert] * (part->end - part->first) + panel - part->first) * panel_bytes_;
   }
 
-  // Has the workers call write(expert, first, end, worker) for runs that cover all panels, mostly on their own node.
-  // That puts the pages in the right place even where the system takes no orders about it.
-  void fill(const std::function<void(int64_t, int64_t, int64_t, int)>& write) const;
+  bool complete() const { return !write_; }
+
+  // Writes the groups' experts, where that is still to do.
+  void require(std::span<const Assignment::Group> groups);
+
+  // Writes as many of the missing experts as keep the workers busy for a few milliseconds.
+  void write_some();
 
  private:
+  static constexpr int32_t kNoSlot = -1;
+
   struct Part {
     int64_t first;
     int64_t end;
-    std::shared_ptr<std::byte> data;  // [experts, end - first] panels.
+    std::shared_ptr<std::byte> data;  // [slots, end - first] panels.
   };
 
+  void assign(int32_t expert);
+  void write_missing(int64_t most);
+  void write_assigned();
+
   ThreadPool* pool_ = nullptr;
-  int64_t experts_ = 0;
   size_t panel_bytes_ = 0;
   std::vector<Part> parts_;  // For each team that has any.
+  Writer write_;
+  // Experts lie in the order that they were first wanted in, so that a few take only a few huge pages.
+  std::vector<int32_t> slots_;    // By expert.
+  std::vector<int32_t> experts_;  // By slot.
+  size_t written_slots_ = 0;
 };
 
 struct PanelTask {

@@ -23,6 +23,8 @@ class Scratch {
   Memory memory_;
 };
 
+class SpreadMemory;
+
 // What all of a backend's kernels share.
 struct Workspace {
   Workspace(int threads, const VectorKernels& vector_kernels, std::span<const NumaNode> nodes = {})
@@ -43,6 +45,9 @@ struct Workspace {
   Scratch inputs;              // A product's prepared inputs.
   Scratch order;               // Rows, sorted by expert or into tiles.
   Scratch between;             // What one phase of a kernel leaves for the next.
+
+  bool defers_experts = false;
+  std::vector<std::shared_ptr<SpreadMemory>> deferred;  // Matrices that may still lack some.
 };
 
 }  // namespace conclave::cpu
