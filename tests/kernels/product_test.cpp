@@ -14,7 +14,7 @@ using ::testing::ElementsAre;
 TEST_P(BackendTest, ProductsOfEveryFormatAndOddShapes) {
   std::mt19937 random(1);
   for (const WeightFormat& format : weight_formats()) {
-    for (const int tokens : {1, 2, 3, 4, 5, 6, 9, 23, 170}) {
+    for (const int tokens : {1, 2, 3, 4, 5, 6, 7, 9, 23, 170}) {
       const int rows = 49 + random() % 30, longest = tokens > 100 ? 300 : 2400;
       const int columns = format.block_values * (1 + random() % (longest / format.block_values));
       SCOPED_TRACE(::testing::Message() << format.name << " " << tokens << "x" << rows << "x" << columns);
@@ -119,6 +119,46 @@ TEST_P(BackendTest, HugeAndTinyAndZeroActivations) {
       check({g.matmul(x, {weights.matrix(format, 32, 512)})}, 9, tolerance_for(format));
     }
   }
+}
+
+// Trained models have channels a thousand times the size of the rest. Here their weights are zero, and so are those of
+// their neighbours, or else the outliers' own share of a result would hide what they do to other blocks.
+TEST_P(BackendTest, OutliersOfAThousandTimesSpareOtherBlocks) {
+  constexpr int kTokens = 13, kRows = 32, kColumns = 1024, kMuted = 256;
+  std::vector<float> x = weights.normal(kTokens * kColumns);
+  for (int t = 0; t < kTokens; ++t) x[t * kColumns + t * 19] = t % 2 ? 1000 : -1000;
+  for (const WeightFormat& format : weight_formats()) {
+    SCOPED_TRACE(format.name);
+    const Tensor whole = weights.matrix(format, kRows, kColumns);
+    std::vector<std::byte> muted(whole.slices[0].data, whole.slices[0].data + kRows * whole.row_bytes());
+    for (int r = 0; r < kRows; ++r) std::fill_n(&muted[r * whole.row_bytes()], format.bytes(kMuted), std::byte{0});
+    check({g.matmul(g.embed(weights.of_floats(x, kTokens)), {weights.of_bytes(format, muted, kRows)})}, kTokens,
+          tolerance_for(format));
+    // With weights, the neighbours may round to zero, which is a small part of such a result.
+    check({g.matmul(g.embed(weights.of_floats(x, kTokens)), {whole})}, kTokens, 2 * tolerance_for(format));
+  }
+}
+
+// Each token has values in one block alone, of a size that makes all results count alike.
+TEST_P(BackendTest, Mxfp4BlocksWhoseExponentsLieFarApart) {
+  using blocks::MXFP4;
+  constexpr int kRows = 24, kBlocks = 13, kColumns = kBlocks * MXFP4::kValues;
+  // A backend that multiplies in half precision has only that range within a row.
+  const int spacing = GetParam().least_product_error > 0 ? 1 : 7;
+  const auto exponent = [&](int block) { return (block * 5 % kBlocks - kBlocks / 2) * spacing; };
+  const WeightFormat& format = weight_format(MXFP4::kName);
+  const Tensor random = weights.matrix(format, kRows, kColumns);
+  std::vector<std::byte> bytes(random.slices[0].data, random.slices[0].data + kRows * random.row_bytes());
+  for (int i = 0; i < kRows * kBlocks; ++i) {
+    bytes[i * sizeof(MXFP4) + offsetof(MXFP4, exponent)] = static_cast<std::byte>(127 + exponent(i % kBlocks));
+  }
+  std::vector<float> x(kBlocks * kColumns);
+  for (int t = 0; t < kBlocks; ++t) {
+    std::ranges::copy(weights.normal(MXFP4::kValues, std::ldexp(1.0F, -exponent(t))),
+                      &x[t * kColumns + t * MXFP4::kValues]);
+  }
+  check({g.matmul(g.embed(weights.of_floats(x, kBlocks)), {weights.of_bytes(format, bytes, kRows)})}, kBlocks,
+        tolerance_for(format));
 }
 
 TEST_P(BackendTest, ANaNReachesItsOwnTokenAndNoOther) {

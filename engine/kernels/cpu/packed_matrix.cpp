@@ -5,18 +5,19 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/blocks.h"
+#include "engine/kernels/cpu/folded_codes.h"
 
 namespace conclave::cpu {
 namespace {
 
 using Rows = const std::byte* [kPanelRows];
+using Words = uint32_t __attribute__((vector_size(16)));
 
 // Takes `kBytes` at `offset` from each row in turn, `kUnit` bytes at a time.
 template <size_t kUnit, size_t kBytes>
 void interleave(const Rows& rows, size_t offset, std::byte* panel) {
   std::byte* out = panel + offset * kPanelRows;
   if constexpr (kUnit == 4 && kBytes % 16 == 0) {
-    using Words = uint32_t __attribute__((vector_size(16)));
     for (size_t at = 0; at < kBytes; at += sizeof(Words)) {
       for (int r = 0; r < kPanelRows; r += 4) {
         Words w[4];
@@ -37,16 +38,68 @@ void interleave(const Rows& rows, size_t offset, std::byte* panel) {
   }
 }
 
-// Moves bit 4s+b, which belongs to byte b of step s, to bit s of byte b.
-void regroup_fifth_bits(std::byte* words) {
-  uint32_t rows[kPanelRows];
-  std::memcpy(rows, words, sizeof(rows));
-  for (uint32_t& row : rows) {
-    uint32_t moved = 0;
-    for (int step = 0; step < 8; ++step) moved |= ((row >> 4 * step & 15) * 0x00204081 & 0x01010101) << step;
-    row = moved;
+// Rewrites kCount words of each row in place. `codes(word, step)` reads a step's four codes as the file has them.
+template <int kWidth, int kCount, class Codes>
+void fold_field(std::byte* field, const Codes& codes) {
+  constexpr int kWords = Folding<kWidth>::kWords, kSteps = Folding<kWidth>::kSteps;
+  constexpr size_t kStride = kPanelRows * sizeof(uint32_t);
+  for (std::byte* rows = field; rows < field + kStride; rows += sizeof(Words)) {
+    Words stored[kCount];
+    for (int i = 0; i < kCount; ++i) std::memcpy(&stored[i], rows + i * kStride, sizeof(Words));
+#pragma GCC unroll 16
+    for (int run = 0; run < kCount / kWords; ++run) {
+      Words steps[kSteps];
+#pragma GCC unroll 8
+      for (int step = 0; step < kSteps; ++step) steps[step] = codes(stored, run * kSteps + step);
+      fold_codes<kWidth>(steps);
+#pragma GCC unroll 8
+      for (int i = 0; i < kWords; ++i) std::memcpy(rows + (run * kWords + i) * kStride, &steps[i], sizeof(Words));
+    }
   }
-  std::memcpy(words, rows, sizeof(rows));
+}
+
+// Of each byte, the `count` bits from `from`, moved to `to`.
+Words bits(Words word, int from, int count, int to = 0) {
+  return (from < to ? word << (to - from) : word >> (from - to)) & 0x01010101U * (((1 << count) - 1) << to);
+}
+
+// As blocks::layered, for the four values of a step.
+Words layer(const Words* words, int step, int width, int to = 0) {
+  const int run = step / 8, runs = 8 / width;
+  return bits(words[run / runs * 8 + step % 8], run % runs * width, width, to);
+}
+
+// Takes one block of each row, already interleaved.
+template <class Block>
+void fold_fields(std::byte* panel) {
+  if constexpr (requires { Block::fifth_bits; }) {
+    fold_field<5, 5>(panel + offsetof(Block, fifth_bits) * kPanelRows, [](const Words* words, int step) {
+      Words fifth = words[0] >> 4 * step & 15;
+      fifth |= fifth << 7;
+      return bits(words[1 + step % 4], step / 4 * 4, 4) | bits(fifth | fifth << 14, 0, 1, 4);
+    });
+  } else if constexpr (std::is_same_v<Block, blocks::Q3_K>) {
+    // Two steps make one of six bits.
+    fold_field<6, 24>(panel + offsetof(Block, high_bits) * kPanelRows, [](const Words* words, int pair) {
+      return layer(words + 8, 2 * pair, 2) | layer(words, 2 * pair, 1, 2) | layer(words + 8, 2 * pair + 1, 2, 3) |
+             layer(words, 2 * pair + 1, 1, 5);
+    });
+  } else if constexpr (std::is_same_v<Block, blocks::Q5_K>) {
+    fold_field<5, 40>(panel + offsetof(Block, high_bits) * kPanelRows, [](const Words* words, int step) {
+      return layer(words + 8, step, 4) | layer(words, step, 1, 4);
+    });
+  } else if constexpr (std::is_same_v<Block, blocks::Q6_K>) {
+    fold_field<6, 48>(panel + offsetof(Block, codes) * kPanelRows, [](const Words* words, int step) {
+      return bits(words[step / 32 * 16 + step % 16], step % 32 / 16 * 4, 4) | layer(words + 32, step, 2, 4);
+    });
+  }
+  if constexpr (std::is_same_v<Block, blocks::Q4_K> || std::is_same_v<Block, blocks::Q5_K>) {
+    // Two steps of scales, and then two of minimums.
+    fold_field<6, 3>(panel + offsetof(Block, groups) * kPanelRows, [](const Words* words, int step) {
+      const int kind = step / 2;
+      return step % 2 ? bits(words[2], kind * 4, 4) | bits(words[kind], 6, 2, 4) : bits(words[kind], 0, 6);
+    });
+  }
 }
 
 // The kernels have no code for a NaN, but its block's scale spoils the same results.
@@ -102,9 +155,8 @@ void pack_panel(const Rows& rows, size_t row_bytes, std::byte* panel) {
     interleave_words<kBegin>(rows, at, panel);
     if constexpr (kEnd > kBegin) interleave<kFields.unit, kEnd - kBegin>(rows, at + kBegin, panel);
     interleave_words<kStride - kEnd>(rows, at + kEnd, panel);
-    if constexpr (requires { Block::fifth_bits; }) {
-      regroup_fifth_bits(panel + (at + offsetof(Block, fifth_bits)) * kPanelRows);
-    } else if constexpr (std::is_same_v<Block, blocks::FP8>) {
+    fold_fields<Block>(panel + at * kPanelRows);
+    if constexpr (std::is_same_v<Block, blocks::FP8>) {
       move_nans_to_scales(rows, at, panel + (at + offsetof(Block, scale)) * kPanelRows);
     }
   }

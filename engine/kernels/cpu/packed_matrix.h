@@ -17,7 +17,7 @@ class PackedMatrix {
   int64_t experts() const { return experts_; }
   int64_t panels() const { return panels_; }  // For each expert.
   int64_t blocks() const { return blocks_; }
-  size_t input_bytes() const { return blocks_ * kernels_->input_block_bytes; }
+  size_t input_bytes() const { return kernels_->input_header_bytes + blocks_ * kernels_->input_block_bytes; }
   const ProductKernels& kernels() const { return *kernels_; }
 
   // Must come before these experts' panels are read, and outside any task.

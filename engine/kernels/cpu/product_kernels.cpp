@@ -40,10 +40,10 @@ class ProjectAdd {
         weights[i] = top_k_ ? call.in[3].floats()[group.tokens[i] * top_k_ + group.rows[i] / tokens] : 1;
       }
       for (int64_t panel = first; panel < last; ++panel) {
-        const float* results = down_.multiply(0, group, panel, worker);
+        const Target target{sums + (panel - first) * kPanelRows, group.tokens, span};
+        const float* results = down_.multiply(0, group, panel, target, worker);
         for (int i = 0; i < group.count; ++i) {
-          add_scaled(results + i * kPanelRows, weights[i],
-                     sums + group.tokens[i] * span + (panel - first) * kPanelRows);
+          add_scaled(results + i * kPanelRows, weights[i], target.start + group.tokens[i] * span);
         }
       }
     }
@@ -113,10 +113,11 @@ Kernel build(const ops::GateUp& op, Workspace& workspace, const Sizes& capacity)
   return [both, activation = op.activation, routed = op.top_k > 0, &workspace](const Call& call) {
     const Assignment assignment = both->prepare(call.in[0], routed ? call.in[1].ids() : nullptr);
     both->for_each_panel(assignment, [&](const Assignment::Group& group, int64_t panel, int worker) {
-      float* gate = both->multiply(0, group, panel, worker);
-      const float* up = both->size() > 1 ? both->multiply(1, group, panel, worker) : gate;
+      const Target target = both->target(0, group, panel, call.out[0].floats());
+      float* gate = both->multiply(0, group, panel, target, worker);
+      const float* up = both->size() > 1 ? both->multiply(1, group, panel, target, worker) : gate;
       workspace.kernels.glu(activation, gate, up, group.count * kPanelRows, gate);
-      both->scatter(0, group, panel, gate, call.out[0].floats());
+      Projection::scatter(gate, group.count, panel, target);
     });
   };
 }

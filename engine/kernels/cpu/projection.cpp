@@ -61,7 +61,8 @@ Assignment Projection::with_weights(Assignment assignment) const {
   return assignment;
 }
 
-float* Projection::multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const {
+float* Projection::multiply(size_t index, const Assignment::Group& group, int64_t panel, const Target& target,
+                            int worker) const {
   const PackedMatrix& weights = matrices_[index];
   std::byte* scratch = workspace_->own[worker].as<std::byte>();
   float* results = reinterpret_cast<float*>(scratch + kUnpackBytes) + index * kResultFloats;
@@ -72,15 +73,15 @@ float* Projection::multiply(size_t index, const Assignment::Group& group, int64_
                               .rows = input_per_slot_ ? group.rows : group.tokens,
                               .count = group.count,
                               .out = results,
-                              .unpacked = scratch});
+                              .unpacked = scratch,
+                              .target = target});
   return results;
 }
 
-void Projection::scatter(size_t index, const Assignment::Group& group, int64_t panel, const float* results,
-                         float* out) const {
-  const int64_t width = matrices_[index].rows(), left = width - panel * kPanelRows;
-  for (int i = 0; i < group.count; ++i, results += kPanelRows) {
-    float* place = out + group.rows[i] * width + panel * kPanelRows;
+void Projection::scatter(const float* results, int count, int64_t panel, const Target& target) {
+  const int64_t left = target.stride - panel * kPanelRows;
+  for (int i = 0; i < count; ++i, results += kPanelRows) {
+    float* place = target.start + target.rows[i] * target.stride;
     // A constant size lets the compiler copy in line.
     left >= kPanelRows ? std::memcpy(place, results, kPanelRows * sizeof(float))
                        : std::memcpy(place, results, left * sizeof(float));
@@ -90,7 +91,8 @@ void Projection::scatter(size_t index, const Assignment::Group& group, int64_t p
 void Projection::project(const Assignment& assignment, std::initializer_list<float*> outs) const {
   all_panels_.run(std::ssize(assignment.groups), [&](const PanelTask& at, int worker) {
     const Assignment::Group& group = assignment.groups[at.group];
-    scatter(at.matrix, group, at.panel, multiply(at.matrix, group, at.panel, worker), outs.begin()[at.matrix]);
+    const Target place = target(at.matrix, group, at.panel, outs.begin()[at.matrix]);
+    scatter(multiply(at.matrix, group, at.panel, place, worker), group.count, at.panel, place);
   });
 }
 

@@ -39,13 +39,17 @@ class Projection {
   }
 
   // A group's results for one panel, as [count, kPanelRows]. They lie in the worker's scratch, one place to a matrix.
-  float* multiply(size_t index, const Assignment::Group& group, int64_t panel, int worker) const;
+  float* multiply(size_t index, const Assignment::Group& group, int64_t panel, const Target& target, int worker) const;
 
   // Writes each matrix's whole product, as [rows of the assignment, rows of the matrix].
   void project(const Assignment& assignment, std::initializer_list<float*> outs) const;
 
-  // Copies what `multiply` gave to its place in such a product.
-  void scatter(size_t index, const Assignment::Group& group, int64_t panel, const float* results, float* out) const;
+  // Where a group's results for one panel belong in such a product.
+  Target target(size_t index, const Assignment::Group& group, int64_t panel, float* out) const {
+    return {out + panel * kPanelRows, group.rows, matrices_[index].rows()};
+  }
+  // Copies what `multiply` gave there.
+  static void scatter(const float* results, int count, int64_t panel, const Target& target);
 
  private:
   void prepare_row(int64_t index, const float* x) const;

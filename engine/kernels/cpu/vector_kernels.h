@@ -18,6 +18,13 @@ inline constexpr int kPanelRows = 16;
 inline constexpr int kFloatBlock = 32;
 inline constexpr size_t kUnpackBytes = 48 << 10;
 
+// Where a panel's results are bound for: those of input i for start + rows[i] * stride.
+struct Target {
+  float* start;
+  const int32_t* rows;
+  int64_t stride;
+};
+
 // One panel times some inputs.
 struct PanelProduct {
   const std::byte* panel;
@@ -28,12 +35,14 @@ struct PanelProduct {
   int count;
   float* out;           // [count, kPanelRows]
   std::byte* unpacked;  // Scratch of kUnpackBytes.
+  Target target;        // Only fetched into the cache, while there is arithmetic to hide that behind.
 };
 
 // Each result depends only on its own input and row of weights, never on `count`: that keeps batching exact.
 struct ProductKernels {
   const char* arithmetic;
   size_t input_block_bytes;
+  size_t input_header_bytes;  // Before an input's blocks.
   // Rounds one input to the form that `multiply` reads. Formats whose `prepare` is the same can share the result.
   void (*prepare)(const float* x, int64_t columns, std::byte* out);
   void (*multiply)(const PanelProduct&);

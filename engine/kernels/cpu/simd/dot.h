@@ -26,9 +26,8 @@ HWY_INLINE Ints dot_bytes(Ints codes, Ints x) { return Ints{CONCLAVE_X86(maddubs
 HWY_INLINE Ints dot_bytes(Ints codes, Ints x, Ints chain) {
   return Ints{CONCLAVE_X86(add_epi16)(chain.raw, dot_bytes(codes, x).raw)};
 }
-HWY_INLINE Ints as_chain_factor(Ints factor) { return (factor & hn::Set(kI32, 0xFFFF)) | hn::ShiftLeft<16>(factor); }
+// The factor is in both halves.
 HWY_INLINE Ints chain_times(Ints chain, Ints factor) { return dot_halves(chain, factor); }
-HWY_INLINE Ints chain_sum(Ints chain) { return dot_halves(chain, hn::Set(kI32, 0x10001)); }
 
 #else
 
@@ -66,11 +65,11 @@ HWY_INLINE Ints dot_bytes(Ints codes, Ints x, Ints chain) {
 #endif
 
 HWY_INLINE Ints dot_bytes(Ints codes, Ints x) { return dot_bytes(codes, x, hn::Zero(kI32)); }
-HWY_INLINE Ints as_chain_factor(Ints factor) { return factor; }
 HWY_INLINE Ints chain_times(Ints chain, Ints factor) { return chain * factor; }
-HWY_INLINE Ints chain_sum(Ints chain) { return chain; }
 
 #endif
+
+HWY_INLINE Ints add_halves(Ints a, Ints b) { return hn::BitCast(kI32, hn::BitCast(kI16, a) + hn::BitCast(kI16, b)); }
 
 // Keeps the compiler from reordering a chain's sums, which makes it run out of registers.
 HWY_INLINE void pin(Ints& value) {

@@ -19,6 +19,10 @@ struct Scheme {
   int minimums = 0;   // In a block: none, one (its group minimum is 1), or a multiple of four.
   bool wide = false;  // Codes and activations take 16 bits each.
 
+  // Where chains are widened by a multiplication anyway, that can apply a block's scale of activations too, as a whole
+  // number of the row's unit. Wide activations have the range to do with the unit alone. Small blocks are spared a
+  // twentieth of their instructions.
+  constexpr bool scaled_by_row() const { return kChainsInHalves && groups() == 1; }
   constexpr int groups() const { return values / group; }
   constexpr int steps() const { return group / (wide ? 2 : 4); }  // Words in a group.
   constexpr int pairs() const { return minimums / 2; }
@@ -31,14 +35,20 @@ struct InputBlock {
   // First, if the codes have a zero, what each group's chain starts from to take it out. Then the sums of the values
   // under each minimum: 16 bits each, in the order 0 2 1 3 4 6 5 7 and so on, or a float if there is only one.
   int32_t sums[HWY_MAX(kScheme.starts() + (kScheme.minimums + 1) / 2, 1)];
-  float scale;
+  union {
+    float scale;
+    int32_t factor;  // In its place, if the scheme is scaled by row; in both halves.
+  };
 };
 
+// A row of input blocks comes after one float: the unit, if the scheme is scaled by row.
+inline constexpr size_t kUnitBytes = sizeof(float);
+
 // A NaN counts as the largest, so that it reaches the scale and from there the result.
-template <int kValues>
-HWY_INLINE float largest_magnitude(const float* x) {
+HWY_INLINE float largest_magnitude(const float* x, int64_t count) {
   Ints bits = hn::Zero(kI32);
-  for (int i = 0; i < kValues; i += kLanes) bits = hn::Max(bits, hn::BitCast(kI32, hn::Abs(load(x + i))));
+  _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i += kLanes) bits =
+      hn::Max(bits, hn::BitCast(kI32, hn::Abs(load(x + i))));
   return hn::GetLane(hn::BitCast(kF32, hn::MaxOfLanes(kI32, bits)));
 }
 
@@ -56,14 +66,29 @@ HWY_INLINE uint32_t chain_start(Ints lanes, uint32_t zero) {
 
 template <Scheme kScheme>
 void round_inputs(const float* x, int64_t columns, std::byte* out) {
-  // Wide codes are bytes times 256, and 32 of their products must fit 32 bits.
-  // So must 256 products of plain bytes with factors of up to 32.
-  constexpr float kLargest = kScheme.wide ? 2047 : 127;
-  auto* block = reinterpret_cast<InputBlock<kScheme>*>(out);
+  // A block of 256 wide products with factors of up to 32 must fit 32 bits.
+  constexpr float kLargest = !kScheme.wide ? 127 : kScheme.scaled_by_row() ? 32767 : 2047;
+  constexpr float kLargestFactor = kScheme.wide ? 1 : 32767, kCodeUnit = 1.0F / (1 << -kScheme.unit_log2);
+  float per_unit = 0;
+  if constexpr (kScheme.scaled_by_row()) {
+    const float largest = largest_magnitude(x, columns);
+    per_unit = largest > 1e-30F ? kLargest * kLargestFactor / largest : 0;
+    *reinterpret_cast<float*>(out) = largest * (kCodeUnit / (kLargest * kLargestFactor));
+  }
+  auto* block = reinterpret_cast<InputBlock<kScheme>*>(out + kUnitBytes);
   for (const float* end = x + columns; x < end; ++block) {
-    const float largest = largest_magnitude<kScheme.values>(x);
-    const Floats inverse = splat(largest > 1e-30F ? kLargest / largest : 0);
-    block->scale = largest / (kLargest * (1 << -kScheme.unit_log2));
+    Floats inverse = splat(per_unit);
+    int32_t factor = 1;
+    if constexpr (!kScheme.scaled_by_row()) {
+      const float largest = largest_magnitude(x, kScheme.values);
+      inverse = splat(largest > 1e-30F ? kLargest / largest : 0);
+      block->scale = largest * kCodeUnit / kLargest;
+    } else if constexpr (!kScheme.wide) {
+      const float least = largest_magnitude(x, kScheme.values) * per_unit * (1 / kLargest);
+      factor = static_cast<int32_t>(least < kLargestFactor - 1 ? least + 1 : kLargestFactor);
+      inverse = splat(per_unit / factor);
+      block->factor = factor * 0x10001;
+    }
     int16_t sums[HWY_MAX(kScheme.minimums, 1)] = {};
     for (int g = 0; g < kScheme.groups(); ++g) {
       Ints lanes = hn::Zero(kI32);
@@ -87,7 +112,8 @@ void round_inputs(const float* x, int64_t columns, std::byte* out) {
         sums[m / 4 * 4 + m % 2 * 2 + m % 4 / 2] += static_cast<int16_t>(sum_of(lanes));
       }
     }
-    if constexpr (kScheme.minimums == 1) block->sums[kScheme.starts()] = __builtin_bit_cast(int32_t, float(sums[0]));
+    if constexpr (kScheme.minimums == 1)
+      block->sums[kScheme.starts()] = __builtin_bit_cast(int32_t, float(sums[0] * factor));
     if constexpr (kScheme.minimums > 1) __builtin_memcpy(block->sums + kScheme.starts(), sums, sizeof(sums));
   }
 }

@@ -12,16 +12,18 @@ namespace conclave::cpu::CONCLAVE_ISA {
 template <Scheme kSchemeOfBlock>
 struct Unpacked {
   static constexpr Scheme kScheme = kSchemeOfBlock;
-  static constexpr bool kPacked = false, kUnrolled = false;
-  static constexpr int kGroups = kScheme.groups(), kPairs = kScheme.pairs();
+  static constexpr bool kPacked = false;
+  static constexpr int kGroups = kScheme.groups(), kPairs = kScheme.pairs(), kRoundGroups = 1;
   // In vectors across the panel.
   static constexpr int kFactors = kGroups * kScheme.steps(), kMinimums = kFactors + (kGroups > 1 ? kGroups : 0);
   static constexpr int kScale = kMinimums + kPairs;
   static constexpr size_t kBytes = (kScale + (kScheme.minimums > 0 ? 2 : 1)) * kPanelRows * sizeof(int32_t);
 
-  HWY_INLINE Ints at(int index, int part) const { return reinterpret_cast<const Ints*>(data)[index * kParts + part]; }
-  HWY_INLINE Ints codes(int group, int step, int part) const { return at(group * kScheme.steps() + step, part); }
-  HWY_INLINE Ints group_factor(int group, int part) const { return at(kFactors + group, part); }
+  HWY_INLINE Ints at(int64_t index, int part) const {
+    return reinterpret_cast<const Ints*>(data)[index * kParts + part];
+  }
+  HWY_INLINE Ints codes(int64_t round, int step, int part) const { return at(round * kScheme.steps() + step, part); }
+  HWY_INLINE Ints group_factor(int64_t group, int part) const { return at(kFactors + group, part); }
   HWY_INLINE Ints group_minimums(int pair, int part) const { return at(kMinimums + pair, part); }
   HWY_INLINE Floats scale(int part) const { return hn::BitCast(kF32, at(kScale, part)); }
   HWY_INLINE Floats minimum(int part) const { return hn::BitCast(kF32, at(kScale + 1, part)); }
@@ -29,132 +31,161 @@ struct Unpacked {
   const std::byte* data;
 };
 
-template <class Packed>
-HWY_NOINLINE void unpack(const std::byte* HWY_RESTRICT from, int64_t blocks, std::byte* HWY_RESTRICT to) {
-  constexpr Scheme kScheme = Packed::kScheme;
-  constexpr int kSteps = kScheme.steps();
-  using Out = Unpacked<kScheme>;
-  for (; blocks > 0; --blocks, from += Packed::kBytes, to += Out::kBytes) {
-    const Packed block{{from}};
-    for (int part = 0; part < kParts; ++part) {
-      Ints* out = reinterpret_cast<Ints*>(to) + part;
-      CONCLAVE_FOR (group, Out::kGroups) {
-        CONCLAVE_FOR (step, kSteps) out[(group * kSteps + step) * kParts] = block.codes(group, step, part);
-        if constexpr (Out::kGroups > 1) out[(Out::kFactors + group) * kParts] = block.group_factor(group, part);
-      }
-      out[Out::kScale * kParts] = hn::BitCast(kI32, block.scale(part));
-      if constexpr (kScheme.minimums > 0) out[(Out::kScale + 1) * kParts] = hn::BitCast(kI32, block.minimum(part));
-      if constexpr (kScheme.minimums > 1) {
-        CONCLAVE_FOR (pair, Out::kPairs) out[(Out::kMinimums + pair) * kParts] = block.group_minimums(pair, part);
-      }
-    }
-  }
-}
-
-template <class Weights, int kInputs>
+// With kUnpacks, it also stores each field that it reads as `Unpacked` has it. Those stores cost next to nothing here,
+// where a pass of their own would be bound by them.
+template <class Weights, int kInputs, bool kUnpacks = false>
 class IntegerTile {
  public:
   static HWY_NOINLINE void run(const Tile& tile) {
-    const Input* inputs[kInputs];
-    CONCLAVE_FOR (i, kInputs)
-      inputs[i] = reinterpret_cast<const Input*>(tile.inputs + tile.rows[i] * tile.input_stride);
-    const std::byte* upcoming = tile.upcoming;
-    const size_t upcoming_stride = tile.upcoming_stride;
-    float* sums = tile.sums;
-    Weights weights{{tile.weights}};
-    for (int64_t block = 0, blocks = tile.blocks; block < blocks; ++block, weights.data += Weights::kBytes) {
-      Ints totals[kInputs][kParts];
-      CONCLAVE_FOR (i, kInputs)
-        CONCLAVE_FOR (part, kParts) totals[i][part] = hn::Zero(kI32);
-      if constexpr (Weights::kUnrolled) {
-        CONCLAVE_FOR (group, kGroups) {
-          add_group(weights, inputs, block, group, upcoming, totals);
-          upcoming += upcoming_stride;
-        }
-      } else {
-        for (int group = 0; group < kGroups; ++group, upcoming += upcoming_stride) {
-          add_group(weights, inputs, block, group, upcoming, totals);
-        }
-      }
-      add_block(weights, inputs, block, totals, sums);
-    }
+    IntegerTile state(tile);
+    for (int64_t blocks = tile.blocks; blocks > 0; --blocks) state.add_block();
   }
 
  private:
   static constexpr Scheme kScheme = Weights::kScheme;
   static constexpr int kGroups = kScheme.groups(), kSteps = kScheme.steps(), kPairs = kScheme.pairs();
-  // For each group. Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
-  static constexpr int kPrefetchLines = Weights::kPacked ? HWY_MIN((Weights::kBytes / kGroups + 63) / 64, kSteps) : 2;
+  static constexpr int kRoundGroups = Weights::kRoundGroups, kRoundSteps = kRoundGroups * kSteps;
+  static constexpr int kRounds = kGroups / kRoundGroups;
+  // For each round. Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
+  static constexpr int kPrefetchLines =
+      Weights::kPacked ? HWY_MIN((Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64, kRoundSteps)
+                       : kSteps / 4 + 1;
+  // Left to itself, the compiler keeps a few of too many totals in registers, and spills the codes for them.
+  static constexpr bool kTotalsFit = !kChainsInHalves || kInputs * kParts <= 4;
   using Input = InputBlock<kScheme>;
+  using Layout = Unpacked<kScheme>;
+  using Sums = Ints[kInputs][kParts];
 
-  static HWY_INLINE void add_group(const Weights& weights, const Input* const* inputs, int64_t block, int group,
-                                   const std::byte* upcoming, Ints (&totals)[kInputs][kParts]) {
-    Ints chains[kInputs][kParts];
+  HWY_INLINE explicit IntegerTile(const Tile& tile)
+      : weights_{{tile.weights}},
+        sums_(tile.sums),
+        unpacked_(tile.unpacked),
+        upcoming_(tile.upcoming),
+        upcoming_stride_(tile.upcoming_stride * kRoundGroups) {
+    CONCLAVE_FOR (i, kInputs)
+      inputs_[i] = reinterpret_cast<const Input*>(tile.inputs + tile.rows[i] * tile.input_stride);
+  }
+
+  template <class Vector>
+  HWY_INLINE Vector kept(Vector value, int64_t index, int part) const {
+    if constexpr (kUnpacks) reinterpret_cast<Ints*>(unpacked_)[index * kParts + part] = hn::BitCast(kI32, value);
+    return value;
+  }
+
+  HWY_INLINE void add_block() {
+    Sums totals;
+    CONCLAVE_FOR (i, kInputs)
+      CONCLAVE_FOR (part, kParts) totals[i][part] = hn::Zero(kI32);
+    // For several inputs, a whole block's code outgrows the cache of decoded instructions, and runs a third slower.
+    if constexpr (Weights::kPacked && kInputs == 1) {
+      CONCLAVE_FOR (round, kRounds) add_round(round, totals);
+    } else {
+      _Pragma("GCC unroll 1") for (int64_t round = 0; round < kRounds; ++round) add_round(round, totals);
+    }
+    add_totals(totals);
+    weights_.data += Weights::kBytes;
+    unpacked_ += Layout::kBytes;
+    CONCLAVE_FOR (i, kInputs) ++inputs_[i];
+  }
+
+  HWY_INLINE void add_round(int64_t round, Sums& totals) {
+    CONCLAVE_FOR (place, kRoundGroups) add_group(round, place, totals);
+    upcoming_ += upcoming_stride_;
+  }
+
+  HWY_INLINE void add_group(int64_t round, int place, Sums& totals) const {
+    const int64_t group = round * kRoundGroups + place;
+    Sums chains;
     CONCLAVE_FOR (step, kSteps) {
       // Spread over the steps: prefetches that come in bursts cost a fifth of the memory's bandwidth.
-      const int line = step * kPrefetchLines / kSteps;
-      if (line < (step + 1) * kPrefetchLines / kSteps) __builtin_prefetch(upcoming + 64 * line);
+      const int in_round = place * kSteps + step, line = in_round * kPrefetchLines / kRoundSteps;
+      if (line < (in_round + 1) * kPrefetchLines / kRoundSteps) __builtin_prefetch(upcoming_ + 64 * line);
       Ints codes[kParts];
-      CONCLAVE_FOR (part, kParts) codes[part] = weights.codes(group, step, part);
-      CONCLAVE_FOR (i, kInputs) {
-        const Ints x = hn::Set(kI32, inputs[i][block].words[group][step]);
-        CONCLAVE_FOR (part, kParts) {
-          Ints& chain = chains[i][part];
-          if constexpr (kScheme.wide) {
-            chain = step == 0 ? dot_halves(codes[part], x) : chain + dot_halves(codes[part], x);
-          } else if (step > 0) {
-            chain = dot_bytes(codes[part], x, chain);
-          } else if constexpr (kScheme.zero != 0) {
-            chain = dot_bytes(codes[part], x, hn::Set(kI32, inputs[i][block].sums[group]));
-          } else {
-            chain = dot_bytes(codes[part], x);
-          }
-          pin(chain);
-        }
-      }
+      CONCLAVE_FOR (part, kParts)
+        codes[part] = kept(weights_.codes(round, in_round, part), group * kSteps + step, part);
+      CONCLAVE_FOR (i, kInputs) add_step(codes, *inputs_[i], group, step, chains[i]);
     }
     CONCLAVE_FOR (part, kParts) {
       if constexpr (kGroups > 1) {
-        const Ints factor = weights.group_factor(group, part);
+        const Ints factor = kept(weights_.group_factor(group, part), Layout::kFactors + group, part);
         CONCLAVE_FOR (i, kInputs) {
-          // Wide codes give back their 256 here, to leave room for the factor.
-          const Ints chain = chains[i][part];
-          totals[i][part] += kScheme.wide ? hn::ShiftRight<8>(chain) * factor : chain_times(chain, factor);
-          pin(totals[i][part]);
+          totals[i][part] += kScheme.wide ? chains[i][part] * factor : chain_times(chains[i][part], factor);
+          if constexpr (kTotalsFit) {
+            pin(totals[i][part]);
+          } else {
+            asm volatile("" : "+m"(totals[i][part].raw));
+          }
         }
       } else {
-        CONCLAVE_FOR (i, kInputs) totals[i][part] = kScheme.wide ? chains[i][part] : chain_sum(chains[i][part]);
+        CONCLAVE_FOR (i, kInputs) {
+          const bool has_factor = kScheme.scaled_by_row() && !kScheme.wide;
+          totals[i][part] =
+              has_factor ? chain_times(chains[i][part], hn::Set(kI32, inputs_[i]->factor)) : chains[i][part];
+        }
       }
     }
   }
 
-  static HWY_INLINE void add_block(const Weights& weights, const Input* const* inputs, int64_t block,
-                                   const Ints (&totals)[kInputs][kParts], float* sums) {
-    Floats scales[kParts], minimums[kParts];
-    CONCLAVE_FOR (part, kParts) {
-      scales[part] = weights.scale(part);
-      if constexpr (kScheme.minimums > 0) minimums[part] = weights.minimum(part);
+  static HWY_INLINE void add_step(const Ints (&codes)[kParts], const Input& input, int64_t group, int step,
+                                  Ints (&chains)[kParts]) {
+    const Ints x = hn::Set(kI32, input.words[group][step]);
+    const bool empty = step == 0 && kScheme.zero == 0;
+    if (step == 0) {
+      CONCLAVE_FOR (part, kParts) chains[part] = empty ? hn::Zero(kI32) : hn::Set(kI32, input.sums[group]);
     }
-    CONCLAVE_FOR (i, kInputs) {
-      const Input& input = inputs[i][block];
-      const Floats input_scale = splat(input.scale);
+    if constexpr (kChainsInHalves) {
+      // Products in a run, and then their sums, share the pipes better than when they alternate.
+      Ints products[kParts];
       CONCLAVE_FOR (part, kParts) {
-        Floats value = hn::ConvertTo(kF32, totals[i][part]) * scales[part];
-        const int32_t* input_sums = input.sums + kScheme.starts();
-        if constexpr (kScheme.minimums == 1) {
-          value = hn::NegMulAdd(hn::BitCast(kF32, hn::Set(kI32, *input_sums)), minimums[part], value);
-        } else if constexpr (kScheme.minimums > 1) {
-          Ints offsets = hn::Zero(kI32);
-          CONCLAVE_FOR (pair, kPairs) {
-            offsets += dot_halves(weights.group_minimums(pair, part), hn::Set(kI32, input_sums[pair]));
-          }
-          value = hn::NegMulAdd(hn::ConvertTo(kF32, offsets), minimums[part], value);
-        }
-        float* sum = sums + i * kPanelRows + part * kLanes;
-        store(hn::MulAdd(value, input_scale, load(sum)), sum);
+        products[part] = kScheme.wide ? dot_halves(codes[part], x) : dot_bytes(codes[part], x);
+        pin(products[part]);
+      }
+      CONCLAVE_FOR (part, kParts) {
+        Ints& chain = chains[part];
+        chain = empty ? products[part] : kScheme.wide ? chain + products[part] : add_halves(chain, products[part]);
+        pin(chain);
+      }
+    } else {
+      CONCLAVE_FOR (part, kParts) {
+        chains[part] = dot_bytes(codes[part], x, chains[part]);
+        pin(chains[part]);
       }
     }
   }
+
+  HWY_INLINE void add_totals(const Sums& totals) const {
+    CONCLAVE_FOR (part, kParts) {
+      const Floats scale = kept(weights_.scale(part), Layout::kScale, part);
+      Floats minimum;
+      Ints minimums[HWY_MAX(kPairs, 1)];
+      if constexpr (kScheme.minimums > 0) minimum = kept(weights_.minimum(part), Layout::kScale + 1, part);
+      if constexpr (kScheme.minimums > 1) {
+        CONCLAVE_FOR (pair, kPairs)
+          minimums[pair] = kept(weights_.group_minimums(pair, part), Layout::kMinimums + pair, part);
+      }
+      CONCLAVE_FOR (i, kInputs) {
+        float* sum = sums_ + i * kPanelRows + part * kLanes;
+        const Floats total = hn::ConvertTo(kF32, totals[i][part]);
+        Floats value = kScheme.scaled_by_row() ? hn::MulAdd(total, scale, load(sum)) : total * scale;
+        const int32_t* input_sums = inputs_[i]->sums + kScheme.starts();
+        if constexpr (kScheme.minimums == 1) {
+          value = hn::NegMulAdd(hn::BitCast(kF32, hn::Set(kI32, *input_sums)), minimum, value);
+        } else if constexpr (kScheme.minimums > 1) {
+          Ints offsets = hn::Zero(kI32);
+          CONCLAVE_FOR (pair, kPairs) offsets += dot_halves(minimums[pair], hn::Set(kI32, input_sums[pair]));
+          value = hn::NegMulAdd(hn::ConvertTo(kF32, offsets), minimum, value);
+        }
+        store(kScheme.scaled_by_row() ? value : hn::MulAdd(value, splat(inputs_[i]->scale), load(sum)), sum);
+      }
+    }
+  }
+
+  Weights weights_;
+  const Input* inputs_[kInputs];
+  float* sums_;
+  std::byte* unpacked_;
+  const std::byte* upcoming_;
+  size_t upcoming_stride_;
 };
 
 }  // namespace conclave::cpu::CONCLAVE_ISA

@@ -6,6 +6,8 @@ namespace {
 
 // A chunk of a panel stays in the first-level cache while every input passes over it.
 constexpr size_t kChunkBytes = 18 << 10;
+// With few tiles, the packed weights on their way in need much of that room.
+constexpr int kFewTiles = 3;
 
 template <int kValues>
 void copy_inputs(const float* x, int64_t columns, std::byte* out) {
@@ -19,7 +21,8 @@ struct FloatProduct {
   static constexpr const char* kArithmetic = "f32";
   static constexpr int kInputs = kFloatTileInputs, kGroups = 1;
   static constexpr size_t kBlockBytes = Packed::kBytes, kChunkBlockBytes = Shared::kBytes;
-  static constexpr size_t kInputBytes = Packed::kValues * sizeof(float);
+  static constexpr size_t kInputBytes = Packed::kValues * sizeof(float), kHeaderBytes = 0;
+  static constexpr bool kScaledByRow = false;
   static constexpr auto kPrepare = copy_inputs<Packed::kValues>;
 
   template <int kCount>
@@ -27,10 +30,13 @@ struct FloatProduct {
   template <int kCount>
   using Chunked = FloatTile<Shared, kCount>;
 
-  static const std::byte* ready_chunk(const std::byte* weights, int64_t blocks, std::byte* scratch) {
-    if constexpr (std::is_same_v<Packed, Shared>) return weights;
-    widen<Packed>(weights, blocks, reinterpret_cast<float*>(scratch));
-    return scratch;
+  static const std::byte* run_first(Tile tile) {
+    if constexpr (!std::is_same_v<Packed, Shared>) {
+      widen<Packed>(tile.weights, tile.blocks, reinterpret_cast<float*>(tile.unpacked));
+      tile.weights = tile.unpacked;
+    }
+    Chunked<kInputs>::run(tile);
+    return tile.weights;
   }
 };
 
@@ -40,7 +46,8 @@ struct IntegerProduct {
   static constexpr const char* kArithmetic = kScheme.wide ? "int16" : "int8";
   static constexpr int kInputs = kTileInputs, kGroups = kScheme.groups();
   static constexpr size_t kBlockBytes = Reader<Block>::kBytes, kChunkBlockBytes = Unpacked<kScheme>::kBytes;
-  static constexpr size_t kInputBytes = sizeof(InputBlock<kScheme>);
+  static constexpr size_t kInputBytes = sizeof(InputBlock<kScheme>), kHeaderBytes = kUnitBytes;
+  static constexpr bool kScaledByRow = kScheme.scaled_by_row();
   static constexpr auto kPrepare = round_inputs<kScheme>;
 
   template <int kCount>
@@ -48,44 +55,76 @@ struct IntegerProduct {
   template <int kCount>
   using Chunked = IntegerTile<Unpacked<kScheme>, kCount>;
 
-  static const std::byte* ready_chunk(const std::byte* weights, int64_t blocks, std::byte* scratch) {
-    unpack<Reader<Block>>(weights, blocks, scratch);
-    return scratch;
+  // Runs a chunk's first tile, which is a full one, and gives the weights as the others read them.
+  static const std::byte* run_first(const Tile& tile) {
+    IntegerTile<Reader<Block>, kInputs, true>::run(tile);
+    return tile.unpacked;
   }
 };
 
+// Up to one tile of inputs reads the packed weights as they come.
 template <class Product>
-void multiply(const PanelProduct& p) {
-  for (int i = 0; i < p.count * kParts; ++i) store(load(p.bias + i % kParts * kLanes), p.out + i * kLanes);
-  const size_t input_stride = p.blocks * Product::kInputBytes;
-  constexpr size_t kGroupBytes = Product::kBlockBytes / Product::kGroups;
-  if (p.count <= Product::kInputs) {
-    // A block's fields are not read in order, so all of it must be fetched before it is begun.
-    constexpr size_t kStreamAhead = HWY_MAX(2048, Product::kBlockBytes + 512);
-    const Tile tile{p.panel, p.blocks, p.inputs, input_stride, p.rows, p.out, p.panel + kStreamAhead, kGroupBytes};
-    for_each_tile<Product::kInputs>(p.count, [&](int, auto count) { Product::template Streamed<count>::run(tile); });
-    return;
-  }
+void stream(const PanelProduct& p, Tile tile) {
+  // A block's fields are not read in order, so all of it must be fetched before it is begun.
+  tile.upcoming = p.panel + HWY_MAX(2048, Product::kBlockBytes + 512);
+  tile.upcoming_stride = Product::kBlockBytes / Product::kGroups;
+  call_with_length<Product::kInputs>(0, p.count,
+                                     [&](int, auto count) { Product::template Streamed<count>::run(tile); });
+}
 
+// More inputs pass over a chunk at a time, and meanwhile fetch the next.
+template <class Product>
+void share_chunks(const PanelProduct& p, Tile tile) {
   static_assert(kChunkBytes + Product::kChunkBlockBytes <= kUnpackBytes);
-  constexpr int64_t kChunkBlocks = (kChunkBytes + Product::kChunkBlockBytes / 2) / Product::kChunkBlockBytes;
-  const int tiles = (p.count + Product::kInputs - 1) / Product::kInputs;
-  for (int64_t start = 0, chunks = (p.blocks + kChunkBlocks - 1) / kChunkBlocks; chunks > 0; --chunks) {
-    const int64_t blocks = (p.blocks - start + chunks - 1) / chunks;
-    const std::byte* packed = p.panel + start * Product::kBlockBytes;
-    Tile tile{.weights = Product::ready_chunk(packed, blocks, p.unpacked),
-              .blocks = blocks,
-              .inputs = p.inputs + start * Product::kInputBytes,
-              .input_stride = input_stride,
-              .upcoming = packed + blocks * Product::kBlockBytes,
-              .upcoming_stride = (kGroupBytes + tiles - 1) / tiles};
-    for_each_tile<Product::kInputs>(p.count, [&](int first, auto count) {
+  constexpr int kInputs = Product::kInputs;
+  const int tiles = (p.count + kInputs - 1) / kInputs;
+  const int64_t bytes = tiles > kFewTiles ? kChunkBytes : kChunkBytes / 2;
+  const int64_t longest = HWY_MAX((bytes + Product::kChunkBlockBytes / 2) / Product::kChunkBlockBytes, 1);
+  tile.upcoming_stride = (Product::kBlockBytes / Product::kGroups + tiles - 1) / tiles;
+  for (int64_t start = 0, chunks = (p.blocks + longest - 1) / longest; chunks > 0; --chunks) {
+    tile.blocks = (p.blocks - start + chunks - 1) / chunks;
+    tile.weights = p.panel + start * Product::kBlockBytes;
+    tile.upcoming = tile.weights + tile.blocks * Product::kBlockBytes;
+    const auto move_to = [&](int first, int count) {
       tile.rows = p.rows + first;
       tile.sums = p.out + first * kPanelRows;
+      if (chunks > 1) return;
+      for (int i = first; i < first + count; ++i)
+        __builtin_prefetch(p.target.start + p.target.rows[i] * p.target.stride, 1);
+    };
+    move_to(0, kInputs);
+    tile.weights = Product::run_first(tile);
+    for_each_tile<kInputs>(p.count - kInputs, [&](int first, auto count) {
+      move_to(kInputs + first, count);
+      tile.upcoming += tile.upcoming_stride * tile.blocks * Product::kGroups;
       Product::template Chunked<count>::run(tile);
-      tile.upcoming += tile.upcoming_stride * blocks * Product::kGroups;
     });
-    start += blocks;
+    tile.inputs += tile.blocks * Product::kInputBytes;
+    start += tile.blocks;
+  }
+}
+
+template <class Product>
+void multiply(const PanelProduct& p) {
+  Floats bias[kParts];
+  CONCLAVE_FOR (part, kParts) bias[part] = load(p.bias + part * kLanes);
+  for (float *out = p.out, *end = out + p.count * kPanelRows; out < end; out += kPanelRows) {
+    CONCLAVE_FOR (part, kParts) store(Product::kScaledByRow ? splat(0) : bias[part], out + part * kLanes);
+  }
+  const Tile tile{.weights = p.panel,
+                  .blocks = p.blocks,
+                  .inputs = p.inputs + Product::kHeaderBytes,
+                  .input_stride = Product::kHeaderBytes + p.blocks * Product::kInputBytes,
+                  .rows = p.rows,
+                  .sums = p.out,
+                  .unpacked = p.unpacked};
+  p.count <= Product::kInputs ? stream<Product>(p, tile) : share_chunks<Product>(p, tile);
+  if constexpr (Product::kScaledByRow) {
+    for (int i = 0; i < p.count; ++i) {
+      const Floats unit = splat(*reinterpret_cast<const float*>(p.inputs + p.rows[i] * tile.input_stride));
+      float* out = p.out + i * kPanelRows;
+      CONCLAVE_FOR (part, kParts) store(hn::MulAdd(load(out + part * kLanes), unit, bias[part]), out + part * kLanes);
+    }
   }
 }
 
@@ -99,7 +138,7 @@ struct ProductOf<blocks::FP8>
 template <class Block>
 constexpr ProductKernels kernels_for() {
   using Product = typename ProductOf<Block>::type;
-  return {Product::kArithmetic, Product::kInputBytes, Product::kPrepare, multiply<Product>};
+  return {Product::kArithmetic, Product::kInputBytes, Product::kHeaderBytes, Product::kPrepare, multiply<Product>};
 }
 
 template <class All>

@@ -12,6 +12,7 @@ struct Tile {
   size_t input_stride;
   const int32_t* rows;
   float* sums;
+  std::byte* unpacked;        // Where a tile that unpacks the weights for others leaves them.
   const std::byte* upcoming;  // Weights to prefetch meanwhile,
   size_t upcoming_stride;     // and how far to move on for each group.
 };
