@@ -76,7 +76,12 @@ Token Field::token(int64_t vocabulary_size) const { return integer(0, vocabulary
 
 std::vector<Token> Field::tokens(int64_t vocabulary_size) const {
   std::vector<Token> result(size());
-  for (size_t i = 0; i < result.size(); ++i) result[i] = (*this)[i].token(vocabulary_size);
+  for (size_t i = 0; i < result.size(); ++i) {
+    // Naming an item takes longer than parsing it, so only one that may be refused becomes a Field.
+    const Json& item = json()[i];
+    const bool plain = item.is_number_unsigned() && item.get<uint64_t>() < static_cast<uint64_t>(vocabulary_size);
+    result[i] = plain ? item.get<Token>() : (*this)[i].token(vocabulary_size);
+  }
   return result;
 }
 

@@ -30,13 +30,18 @@ Utf8Char last_char(std::string_view text) {
 }
 
 size_t append_valid_utf8(std::string_view bytes, std::string& text) {
-  while (!bytes.empty()) {
-    const Utf8Char next = first_char(bytes);
+  size_t copied = 0, at = 0;
+  while (at < bytes.size()) {
+    const Utf8Char next = first_char(bytes.substr(at));
     if (next.state == Utf8Char::State::incomplete) break;
-    text += next.state == Utf8Char::State::valid ? bytes.substr(0, next.size) : kReplacementCharacter;
-    bytes.remove_prefix(next.size);
+    if (next.state == Utf8Char::State::invalid) {
+      text.append(bytes, copied, at - copied).append(kReplacementCharacter);
+      copied = at + next.size;
+    }
+    at += next.size;
   }
-  return bytes.size();
+  text.append(bytes, copied, at - copied);
+  return bytes.size() - at;
 }
 
 std::string to_valid_utf8(std::string_view bytes) {
