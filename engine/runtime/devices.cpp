@@ -26,7 +26,7 @@ std::unique_ptr<Backend> make_backend(std::string_view device, int threads) {
 std::function<bool()> defer_loading(Backend& backend) {
   auto* cpu = dynamic_cast<CpuBackend*>(&backend);
   if (!cpu) return nullptr;
-  cpu->defer_experts();
+  cpu->defer_packing();
   return [cpu] { return cpu->pack_some(); };
 }
 

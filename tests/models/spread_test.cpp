@@ -63,21 +63,47 @@ TEST(Spread, OneTokenReadsLocalPanelsEvenlyFromAllNodes) {
   }
 }
 
+// Each panel begins with its number, and `releases` counts by that.
+cpu::PanelSource numbered_panels(int panels, std::vector<int>& releases) {
+  return {[=](int expert, int panel, std::byte* out, std::byte*) {
+            *out = static_cast<std::byte>(expert * panels + panel);
+          },
+          [panels, &releases](int expert, int first, int end) {
+            for (int panel = first; panel < end; ++panel) ++releases[expert * panels + panel];
+          }};
+}
+
 TEST(Spread, EachPanelLiesInItsTeamsArena) {
-  constexpr int kExperts = 3, kPanels = 10;
+  constexpr int kExperts = 3, kPanels = 10, kAll = kExperts * kPanels;
   cpu::Workspace workspace(4, kernels(), made_up_nodes({1, 2, 1}));
-  std::vector<std::shared_ptr<std::byte>> starts;
-  for (Arena& arena : workspace.weights) starts.push_back(arena.allocate(0));
-  const auto memory =
-      cpu::SpreadMemory::make(workspace, kExperts, kPanels, 1, [](int expert, int first, int end, std::byte* out, int) {
-        for (int panel = first; panel < end; ++panel) *out++ = static_cast<std::byte>(expert * kPanels + panel);
-      });
-  for (int index = 0; index < kExperts * kPanels; ++index) {
-    const std::byte* panel = memory->at(index / kPanels, index % kPanels);
+  std::vector<std::shared_ptr<std::byte>> starts(workspace.weights.size());
+  std::ranges::transform(workspace.weights, starts.begin(), [](Arena& arena) { return arena.allocate(0); });
+  std::vector<int> releases(kAll);
+  const auto memory = cpu::SpreadMemory::make(workspace, kExperts, kPanels, 1, numbered_panels(kPanels, releases));
+  for (int index = 0; index < kAll; ++index) {
+    const std::byte* panel = memory->read(index / kPanels, index % kPanels, 0);
     const std::byte* start = starts[team_of(workspace.pool, kPanels, index % kPanels)].get();
     EXPECT_EQ(static_cast<int>(*panel), index);
-    EXPECT_TRUE(panel >= start && panel < start + ptrdiff_t{kExperts} * kPanels) << index;
+    EXPECT_TRUE(panel >= start && panel < start + kAll) << index;
   }
+}
+
+// With the larger panels, an expert takes several calls to store.
+RC_GTEST_PROP(Spread, DeferredPanelsReadRightAtEveryStageAndAreReleasedOnce, ()) {
+  const int experts = *rc::gen::inRange(1, 4), panels = *rc::gen::inRange(1, 13);
+  cpu::Workspace workspace(*rc::gen::inRange(1, 3), kernels(), made_up_nodes({1, 1}));
+  workspace.defers_packing = true;
+  std::vector<int> releases(size_t{1} * experts * panels);
+  const size_t bytes = *rc::gen::element(64, 64, 64, 2 << 20);
+  const auto memory = cpu::SpreadMemory::make(workspace, experts, panels, bytes, numbered_panels(panels, releases));
+  for (int turn = 0; !memory->complete(); ++turn) {
+    const cpu::Assignment::Group group{*rc::gen::inRange(0, experts)};
+    turn < 6 && *rc::gen::arbitrary<bool>() ? memory->expect(std::array{group, group}) : memory->store_some();
+    for (int index = 0; index < experts * panels; ++index) {
+      RC_ASSERT(static_cast<int>(*memory->read(index / panels, index % panels, 0)) == index);
+    }
+  }
+  RC_ASSERT(releases == std::vector(releases.size(), 1));
 }
 
 class SpreadFamily : public ::testing::TestWithParam<const char*> {
@@ -99,18 +125,18 @@ TEST_P(SpreadFamily, HasTheSameLogitsForAnyThreadsAndNodes) {
   }
 }
 
-TEST_P(SpreadFamily, HasTheSameLogitsWithExpertsPackedLate) {
+TEST_P(SpreadFamily, HasTheSameLogitsWhenPackedLate) {
   CpuBackend eager(1);
   const testing::Outputs expected = run_on(eager, {8});
   EXPECT_FALSE(eager.pack_some());
 
   CpuBackend on_demand(3, kernels(), made_up_nodes({2, 1}));
-  on_demand.defer_experts();
+  on_demand.defer_packing();
   EXPECT_TRUE(run_on(on_demand, {1, 1, 6}) == expected);
 
-  // One token has had its own experts packed, and the others follow before the next.
+  // Steps find some of the matrices packed, and the rest not.
   CpuBackend backend(2);
-  backend.defer_experts();
+  backend.defer_packing();
   Executable executable(make_plan(graph, backend), backend, {1, 1, kPageTokens, 1, kPageTokens});
   std::vector<float> logits;
   int rounds = 0;
@@ -118,9 +144,9 @@ TEST_P(SpreadFamily, HasTheSameLogitsWithExpertsPackedLate) {
     const Row row{position, position, &zero, 0, &zero};
     executable.run({{&row, 1}, {&zero, 1}});
     std::copy_n(executable.output(0).floats(), executable.output(0).elements, std::back_inserter(logits));
-    while (backend.pack_some()) ++rounds;
+    for (int round = 0; round < 3; ++round) rounds += backend.pack_some();
   }
-  EXPECT_GT(rounds, 0);
+  EXPECT_GE(rounds, 3);
   EXPECT_TRUE(logits == expected[0]);
 }
 
@@ -151,12 +177,12 @@ class OneToken : public ::testing::TestWithParam<const char*> {};
 TEST_P(OneToken, Keeps64ThreadsBusyInEveryLargeProduct) {
   constexpr int kThreads = 64;
   CountingBackend backend(kThreads, kernels(), made_up_nodes({32, 32}));
-  backend.defer_experts();
+  backend.defer_packing();
   const Plan plan = make_plan(build_model(make_synthetic_checkpoint(GetParam(), 2)).graph, backend);
   Executable executable(plan, backend, {1, 1, kPageTokens, 1, kPageTokens});
   const int32_t zero = 0;
   const Row row{7, 0, &zero, 0, &zero};
-  for (int round = 0; round < 2; ++round) executable.run({{&row, 1}, {&zero, 1}});  // The first packs its experts.
+  executable.run({{&row, 1}, {&zero, 1}});
 
   int products = 0;
   for (size_t index = 0; const Node& node : plan.graph.nodes) {

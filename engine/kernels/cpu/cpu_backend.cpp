@@ -57,7 +57,7 @@ bool CpuBackend::pack_some() {
   std::erase_if(workspace_.deferred, std::mem_fn(&cpu::SpreadMemory::complete));
   if (workspace_.deferred.empty()) return false;
   workspace_.pool.adopt_caller();
-  workspace_.deferred.front()->write_some();
+  workspace_.deferred.front()->store_some();
   return true;
 }
 

@@ -16,9 +16,9 @@ class CpuBackend : public Backend {
 
   ThreadPool& pool() { return workspace_.pool; }
 
-  // Kernels that are built from now on pack an expert only when a step first needs it, or when pack_some() gets to it.
-  // Until then the weights' bytes must last.
-  void defer_experts() { workspace_.defers_experts = true; }
+  // Kernels that are built from now on pack their weights as steps need them, or as pack_some() gets to them. Until
+  // then the weights' bytes must last.
+  void defer_packing() { workspace_.defers_packing = true; }
   // Works for a few milliseconds, between steps. False if there was nothing left to do.
   bool pack_some();
 

@@ -170,22 +170,19 @@ constexpr auto packers(const std::tuple<Block...>*) {
 constexpr auto kPackers = packers(static_cast<const blocks::All*>(nullptr));
 
 // `row_bytes` includes the padding, and `scratch` holds a panel.
-void pack_panels(const Tensor& weight, size_t row_bytes, int64_t expert, int64_t first, int64_t end, std::byte* out,
-                 std::byte* scratch) {
-  for (int64_t index = first; index < end; ++index, out += row_bytes * kPanelRows) {
-    Rows sources;
-    for (int r = 0; r < kPanelRows; ++r) {
-      std::byte* copy = scratch + r * row_bytes;
-      // Rows beyond the end repeat the last; their results are never stored.
-      const std::byte* row = weight.row(expert, std::min(index * kPanelRows + r, weight.rows - 1), copy);
-      // The packers would read 16 short streams, which the processor fetches far more slowly than one long one.
-      std::memmove(copy, row, weight.row_bytes());
-      std::fill(copy + weight.row_bytes(), copy + row_bytes, std::byte{0});
-      sources[r] = copy;
-    }
-    kPackers[weight.format->index](sources, row_bytes, out);
+void pack_rows(const Tensor& weight, size_t row_bytes, int64_t expert, int64_t first, std::byte* out,
+               std::byte* scratch) {
+  Rows sources;
+  for (int r = 0; r < kPanelRows; ++r) {
+    std::byte* copy = scratch + r * row_bytes;
+    // Rows beyond the end repeat the last; their results are never stored.
+    const std::byte* row = weight.row(expert, std::min(first + r, weight.rows - 1), copy);
+    // The packers would read 16 short streams, which the processor fetches far more slowly than one long one.
+    std::memmove(copy, row, weight.row_bytes());
+    std::fill(copy + weight.row_bytes(), copy + row_bytes, std::byte{0});
+    sources[r] = copy;
   }
-  weight.release(expert, first * kPanelRows, std::min(end * kPanelRows, weight.rows) - first * kPanelRows);
+  kPackers[weight.format->index](sources, row_bytes, out);
 }
 
 }  // namespace
@@ -207,12 +204,13 @@ PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
     std::copy_n(&linear.bias[expert * rows_], rows_, &bias_[expert * panels_ * kPanelRows]);
   }
 
-  workspace.reserve_own(panel_bytes_);
-  memory_ = SpreadMemory::make(
-      workspace, experts_, panels_, panel_bytes_,
-      [weight, row_bytes, &workspace](int64_t expert, int64_t first, int64_t end, std::byte* out, int worker) {
-        pack_panels(weight, row_bytes, expert, first, end, out, workspace.own[worker].as<std::byte>());
-      });
+  const auto write = [weight, row_bytes](int64_t expert, int64_t panel, std::byte* out, std::byte* scratch) {
+    pack_rows(weight, row_bytes, expert, panel * kPanelRows, out, scratch);
+  };
+  const auto release = [weight](int64_t expert, int64_t first, int64_t end) {
+    weight.release(expert, first * kPanelRows, std::min(end * kPanelRows, weight.rows) - first * kPanelRows);
+  };
+  memory_ = SpreadMemory::make(workspace, experts_, panels_, panel_bytes_, {write, release});
 }
 
 }  // namespace conclave::cpu

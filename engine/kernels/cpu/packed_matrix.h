@@ -20,10 +20,13 @@ class PackedMatrix {
   size_t input_bytes() const { return kernels_->input_header_bytes + blocks_ * kernels_->input_block_bytes; }
   const ProductKernels& kernels() const { return *kernels_; }
 
-  // Must come before these experts' panels are read, and outside any task.
-  void require(const Assignment& assignment) const { memory_->require(assignment.groups); }
+  // Comes before these experts' panels are read, and outside any task.
+  void expect(const Assignment& assignment) const { memory_->expect(assignment.groups); }
 
-  const std::byte* panel(int64_t expert, int64_t index) const { return memory_->at(expert, index); }
+  // It may last only until the worker asks for another.
+  const std::byte* panel(int64_t expert, int64_t index, int worker) const {
+    return memory_->read(expert, index, worker);
+  }
   const float* bias(int64_t expert, int64_t index) const {
     return bias_.data() + (bias_.size() == kPanelRows ? 0 : (expert * panels_ + index) * kPanelRows);
   }

@@ -57,7 +57,7 @@ Assignment Projection::prepare_heads(const Buffer& x) const {
 }
 
 Assignment Projection::with_weights(Assignment assignment) const {
-  for (const PackedMatrix& weights : matrices_) weights.require(assignment);
+  for (const PackedMatrix& weights : matrices_) weights.expect(assignment);
   return assignment;
 }
 
@@ -66,7 +66,7 @@ float* Projection::multiply(size_t index, const Assignment::Group& group, int64_
   const PackedMatrix& weights = matrices_[index];
   std::byte* scratch = workspace_->own[worker].as<std::byte>();
   float* results = reinterpret_cast<float*>(scratch + kUnpackBytes) + index * kResultFloats;
-  weights.kernels().multiply({.panel = weights.panel(group.expert, panel),
+  weights.kernels().multiply({.panel = weights.panel(group.expert, panel, worker),
                               .blocks = weights.blocks(),
                               .bias = weights.bias(group.expert, panel),
                               .inputs = workspace_->inputs.as<std::byte>() + input_offsets_[index],

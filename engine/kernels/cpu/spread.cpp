@@ -1,6 +1,7 @@
 #include "engine/kernels/cpu/spread.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "engine/core/arithmetic.h"
 
@@ -13,70 +14,92 @@ constexpr size_t kRunBytes = 4 << 20;
 }  // namespace
 
 std::shared_ptr<SpreadMemory> SpreadMemory::make(Workspace& workspace, int64_t experts, int64_t panels,
-                                                 size_t panel_bytes, Writer write) {
+                                                 size_t panel_bytes, PanelSource source) {
   auto memory = std::make_shared<SpreadMemory>();
-  ThreadPool& pool = workspace.pool;
-  memory->pool_ = &pool;
+  memory->workspace_ = &workspace;
   memory->panel_bytes_ = panel_bytes;
-  memory->write_ = std::move(write);
+  memory->source_ = std::move(source);
   memory->slots_.assign(experts, kNoSlot);
+  const ThreadPool& pool = workspace.pool;
   for (size_t index = 0; const Team& team : pool.teams()) {
     const int64_t first = pool.share_start(panels, team.first), end = pool.share_start(panels, team.end);
     Arena& arena = workspace.weights[index++];
     if (end > first) memory->parts_.push_back({first, end, arena.allocate(experts * (end - first) * panel_bytes)});
   }
-  if (workspace.defers_experts && experts > 1) {
-    workspace.deferred.push_back(memory);
+  for (Scratch& scratch : workspace.packing) scratch.reserve(2 * panel_bytes);
+  if (workspace.defers_packing) {
+    // Every token needs the dense ones.
+    workspace.deferred.insert(experts == 1 ? workspace.deferred.begin() : workspace.deferred.end(), memory);
   } else {
-    memory->write_missing(experts);
+    memory->plan(memory->missing(experts));
+    memory->store(1);
   }
   return memory;
 }
 
-void SpreadMemory::require(std::span<const Assignment::Group> groups) {
-  if (complete()) return;
-  for (const Assignment::Group& group : groups) assign(group.expert);
-  write_assigned();
-}
-
-void SpreadMemory::write_some() {
-  if (!complete()) write_missing(divide_up(2 * kRunBytes * pool_->size(), parts_.back().end * panel_bytes_));
-}
-
-void SpreadMemory::assign(int32_t expert) {
-  if (slots_[expert] != kNoSlot) return;
-  slots_[expert] = std::ssize(experts_);
-  experts_.push_back(expert);
-}
-
-void SpreadMemory::write_missing(int64_t most) {
-  for (int32_t expert = 0; expert < std::ssize(slots_) && experts_.size() < written_slots_ + most; ++expert) {
-    assign(expert);
+void SpreadMemory::expect(std::span<const Assignment::Group> groups) {
+  if (complete() || !std::exchange(was_read_, true)) return;
+  std::vector<int32_t> experts;
+  for (const Assignment::Group& group : groups) {
+    const bool listed = !experts.empty() && experts.back() == group.expert;
+    if (!listed && slots_[group.expert] == kNoSlot) experts.push_back(group.expert);
   }
-  write_assigned();
+  plan(experts);
+  store(1);
+}
+
+void SpreadMemory::store_some() {
+  const size_t budget = 2 * kRunBytes * workspace_->pool.size();
+  if (planned_.empty()) plan(missing(std::max<size_t>(budget / (parts_.back().end * panel_bytes_), 1)));
+  size_t bytes = 0;
+  for (const Run& run : planned_) bytes += (run.end - run.first) * panel_bytes_;
+  store(divide_up(bytes, budget));
+}
+
+const std::byte* SpreadMemory::make_loose(int64_t expert, int64_t panel, int worker) const {
+  auto* scratch = workspace_->packing[worker].as<std::byte>();
+  source_.write(expert, panel, scratch, scratch + panel_bytes_);
+  return scratch;
+}
+
+std::vector<int32_t> SpreadMemory::missing(size_t most) const {
+  std::vector<int32_t> experts;
+  for (int32_t expert = 0; expert < std::ssize(slots_) && experts.size() < most; ++expert) {
+    if (slots_[expert] == kNoSlot) experts.push_back(expert);
+  }
+  return experts;
 }
 
 // The runs go by team, so most are written on their own node. That puts the pages in the right place even where the
 // system takes no orders about it.
-void SpreadMemory::write_assigned() {
-  struct Run {
-    int64_t expert, first, end;
-  };
-  std::vector<Run> runs;
+void SpreadMemory::plan(std::span<const int32_t> experts) {
+  for (const int32_t expert : experts) slots_[expert] = given_slots_++;
   for (const Part& part : parts_) {
     const int64_t panels = part.end - part.first, count = divide_up(panels, divide_up(kRunBytes, panel_bytes_));
-    for (const int32_t expert : std::span(experts_).subspan(written_slots_)) {
+    for (const int32_t expert : experts) {
       for (int64_t run = 0; run < count; ++run) {
-        runs.push_back({expert, part.first + panels * run / count, part.first + panels * (run + 1) / count});
+        planned_.push_back({expert, part.first + panels * run / count, part.first + panels * (run + 1) / count});
       }
     }
   }
-  pool_->run(std::ssize(runs), [&](int64_t index, int worker) {
-    const auto [expert, first, end] = runs[index];
-    write_(expert, first, end, at(expert, first), worker);
+}
+
+// Takes one of every `stride` planned runs, which leaves each team its part of them.
+void SpreadMemory::store(size_t stride) {
+  if (planned_.empty()) return;
+  workspace_->pool.run(divide_up(std::ssize(planned_), stride), [&](int64_t index, int worker) {
+    Run& run = planned_[index * stride];
+    auto* scratch = workspace_->packing[worker].as<std::byte>();
+    for (int64_t panel = run.first; panel < run.end; ++panel)
+      source_.write(run.expert, panel, at(run.expert, panel), scratch);
+    source_.release(run.expert, run.first, run.end);
+    run.first = run.end;
   });
-  written_slots_ = experts_.size();
-  if (written_slots_ == slots_.size()) write_ = nullptr;
+  std::erase_if(planned_, [](const Run& run) { return run.first == run.end; });
+  if (planned_.empty()) stored_slots_ = given_slots_;
+  if (!complete()) return;
+  source_ = {};
+  planned_.shrink_to_fit();
 }
 
 SpreadLoop::SpreadLoop(ThreadPool& pool, std::span<const int64_t> panels) : pool_(&pool) {

@@ -28,7 +28,7 @@ class SpreadMemory;
 // What all of a backend's kernels share.
 struct Workspace {
   Workspace(int threads, const VectorKernels& vector_kernels, std::span<const NumaNode> nodes = {})
-      : kernels(vector_kernels), pool(threads, nodes), own(threads) {
+      : kernels(vector_kernels), pool(threads, nodes), own(threads), packing(threads) {
     for (const Team& team : pool.teams()) {
       weights.emplace_back(pool.teams().size() > 1 ? std::vector{team.node.id} : std::vector<int>());
     }
@@ -46,8 +46,9 @@ struct Workspace {
   Scratch order;               // Rows, sorted by expert or into tiles.
   Scratch between;             // What one phase of a kernel leaves for the next.
 
-  bool defers_experts = false;
-  std::vector<std::shared_ptr<SpreadMemory>> deferred;  // Matrices that may still lack some.
+  std::vector<Scratch> packing;  // For each worker, two panels.
+  bool defers_packing = false;
+  std::vector<std::shared_ptr<SpreadMemory>> deferred;  // Matrices that may still lack panels.
 };
 
 }  // namespace conclave::cpu
