@@ -67,6 +67,65 @@ TEST_P(BackendTest, AnyRaggedStepOfAnyShapeMatchesTheReference) {
   }
 }
 
+// Integer sums are largest where all numbers are equal, or where one is alone.
+TEST_P(BackendTest, EqualKeysAndValuesOverflowNothing) {
+  constexpr int kLength = 270;
+  for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {
+    for (const Heads heads : {Heads{1, 1, 2}, Heads{1, 1, 128}, Heads{1, 1, 96, 64}}) {
+      for (const int64_t filled : {int64_t{1}, heads.size}) {
+        SCOPED_TRACE(::testing::Message() << filled << " of " << heads.size);
+        // The first token differs, so that a wrong score shows.
+        std::vector<float> table(kLength * heads.size);
+        for (int t = 0; t < kLength; ++t) std::fill_n(&table[t * heads.size], filled, t == 0 ? 0.5F : -0.5F);
+        const ValueId x = g.embed(weights.of_floats(table, kLength));
+        const auto values = heads.latent ? std::nullopt : std::optional(x);
+        check({g.attention(x, x, values, {heads, 4.0F / filled, 0})}, kLength, kHalfPrecision, {format});
+      }
+    }
+  }
+}
+
+TEST_P(BackendTest, AttentionWithOutliersOfAThousandTimes) {
+  constexpr int kLength = 300;
+  // Normal numbers, of which the columns from `first` to `last` are multiplied by `factor`.
+  const auto scaled = [&](int width, int first, int last, float factor) {
+    std::vector<float> table = weights.normal(kLength * width);
+    for (int i = 0; i < kLength * width; ++i) table[i] *= i % width >= first && i % width < last ? factor : 1;
+    return g.embed(weights.of_floats(table, kLength));
+  };
+  const ops::Attention op{{1, 1, 64}, 0.125F, 0};
+  // One channel sets the step of all the others, and that is still finer than q8_0's without an outlier.
+  constexpr double kCoarse = 0.01;
+  check({g.attention(scaled(64, 5, 6, 1e-3F), scaled(64, 5, 6, 1e3F), input(kLength, 64), op)}, kLength, kCoarse);
+  check({g.attention(scaled(64, 5, 6, 1e3F), scaled(64, 5, 6, 1e-3F), input(kLength, 64), op)}, kLength, kCoarse);
+  check({g.attention(input(kLength, 64), input(kLength, 64), scaled(64, 5, 6, 1e3F), op)}, kLength, kHalfPrecision);
+  // MLA's rotated key takes nothing from its latent.
+  check({g.attention(scaled(96, 64, 96, 1e-3F), scaled(96, 64, 96, 1e3F), std::nullopt, {{1, 1, 96, 64}, 0.1F, 0})},
+        kLength, kHalfPrecision);
+
+  // The first token is a sink: it takes a thousand times the weight of another, and has next to no value.
+  std::vector<float> keys = weights.normal(kLength * 64), values = weights.normal(kLength * 64);
+  for (int t = 0; t < kLength; ++t) keys[t * 64] = t == 0 ? 8 * std::log(1e3F) : 0;
+  for (int i = 0; i < 64; ++i) values[i] *= 1e-3F;
+  std::vector<float> queries = weights.normal(kLength * 64);
+  for (int t = 0; t < kLength; ++t) queries[t * 64] = 1;
+  const auto rows = [&](const std::vector<float>& table) { return g.embed(weights.of_floats(table, kLength)); };
+  check({g.attention(rows(queries), rows(keys), rows(values), op)}, kLength, 2 * kHalfPrecision);
+}
+
+TEST_P(BackendTest, ASingleTokenIsTheSameOnAnyNumberOfThreads) {
+  if (!GetParam().same_for_any_step) GTEST_SKIP() << "skipped: this backend has no threads to vary";
+  for (const Heads heads : {Heads{18, 2, 32}, Heads{20, 1, 48, 32}}) {
+    const ValueId queries = input(600, heads.queries * heads.size), keys = input(600, heads.keys * heads.size);
+    const ValueId mixed =
+        g.attention(queries, keys, heads.latent ? std::nullopt : std::optional(keys), {heads, 0.2F, 0});
+    const Graph graph = std::exchange(g, {}).finish({mixed});
+    const auto alone = GetParam().make(1), crowd = GetParam().make(64);
+    const Plan plan = make_plan(graph, *alone);
+    EXPECT_TRUE(run(plan, *crowd, 600, 599) == run(plan, *alone, 600));
+  }
+}
+
 TEST_P(BackendTest, PagesBeforeAWindowAreNeverRead) {
   const std::vector<Chunk> chunks = {{700, 1}, {287, 1}, {0, 2}, {1150, 40}, {158, 2}};
   for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {

@@ -1,4 +1,5 @@
-#include "engine/core/arithmetic.h"
+#include <cstring>
+
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/cpu/projection.h"
 #include "engine/kernels/reference/rows.h"
@@ -6,40 +7,59 @@
 namespace conclave::cpu {
 namespace {
 
-size_t scratch_bytes(const Heads& heads) { return round_up(heads.size, kPanelRows) * sizeof(Half); }
+size_t scratch_bytes(const Heads& heads) { return HeadLayout(heads).key_width * sizeof(int16_t); }
 
-void write_codes(const HeadLayout& layout, const float* key, const float* value, std::byte* head, int64_t slot) {
-  auto* codes = reinterpret_cast<int8_t*>(head);
-  for (int64_t first = 0; first < layout.size; first += kCacheBlock) {
-    const int64_t count = std::min<int64_t>(kCacheBlock, layout.size - first);
-    const auto scale = [&](int64_t offset) -> Half& {
-      return reinterpret_cast<Half*>(head + offset)[first / kCacheBlock * kPageTokens + slot];
-    };
-    int8_t block[kCacheBlock];
-    scale(layout.key_scales_offset()) = reference::to_codes(std::span(key + first, count), block);
-    for (int64_t i = 0; i < count; ++i) codes[(first + i) * kPageTokens + slot] = block[i];
-    if (layout.latent) continue;
-    scale(layout.value_scales_offset()) = reference::to_codes(
-        std::span(value + first, count), codes + layout.values_offset() + slot * layout.padded() + first);
+// Rounds one token's part of a head, and puts it in its slot of a page.
+class SlotWriter {
+ public:
+  SlotWriter(const VectorKernels& kernels, const HeadLayout& layout, int64_t slot, std::byte* scratch)
+      : kernels_(kernels), layout_(layout), slot_(slot), scratch_(scratch) {}
+
+  template <class Code>
+  void write(const float* key, const float* value, std::byte* head) const {
+    const Code* codes = round<Code>(key, layout_.latent, head + layout_.key_scales_offset);
+    Code* to = reinterpret_cast<Code*>(head) + index_in_panels(slot_, 0, layout_.key_width);
+    for (int64_t i = 0; i < layout_.key_width; i += 2) std::memcpy(to + i * kPanelLanes, codes + i, 2 * sizeof(Code));
+    if (layout_.latent) return;
+    codes = round<Code>(value, true, head + layout_.value_scales_offset);
+    for (int64_t first = 0; first < layout_.value_width; first += kPanelLanes) {
+      to = reinterpret_cast<Code*>(head + layout_.values_offset) + index_in_panels(first, slot_, kPageTokens);
+      for (int64_t i = 0; i < kPanelLanes; ++i) to[2 * i] = codes[first + i];
+    }
   }
-}
+
+ private:
+  template <class Code>
+  const Code* round(const float* x, bool has_values, std::byte* scales) const {
+    auto* codes = reinterpret_cast<Code*>(scratch_);
+    for (int64_t first = 0, at = slot_; first < layout_.size; first += layout_.run, at += kPageTokens) {
+      const int64_t count = std::min(layout_.run, layout_.size - first);
+      if constexpr (sizeof(Code) == 1) {
+        std::fill_n(codes + first, kCacheBlock, 0);
+        reinterpret_cast<Half*>(scales)[at] = reference::to_codes(std::span(x + first, count), codes + first);
+      } else {
+        const float limit = has_values && first == 0 ? kValueLimit : kCodeLimit;
+        reinterpret_cast<float*>(scales)[at] = kernels_.to_wide_codes(x + first, count, limit, codes + first, kSquare);
+      }
+    }
+    return codes;
+  }
+
+  const VectorKernels& kernels_;
+  const HeadLayout& layout_;
+  int64_t slot_;
+  std::byte* scratch_;
+};
 
 void write_token(const VectorKernels& kernels, const Heads& heads, const Row& row, const float* keys,
-                 const float* values, const Buffer& cache, Half* scratch) {
+                 const float* values, const Buffer& cache, std::byte* scratch) {
   const HeadLayout layout(heads);
-  const int64_t page = row.page_table(heads.windowed)[row.position / kPageTokens], slot = row.position % kPageTokens;
+  const SlotWriter writer(kernels, layout, row.position % kPageTokens, scratch);
+  const int64_t page = row.page_table(heads.windowed)[row.position / kPageTokens];
   for (int64_t h = 0; h < heads.keys; ++h) {
-    std::byte* head = static_cast<std::byte*>(cache.data) + (page * heads.keys + h) * layout.bytes();
+    std::byte* head = static_cast<std::byte*>(cache.data) + (page * heads.keys + h) * layout.bytes;
     const float *key = keys + h * heads.size, *value = values + h * heads.size;
-    if (layout.coded) {
-      write_codes(layout, key, value, head, slot);
-      continue;
-    }
-    kernels.to_halves(key, heads.size, scratch);
-    for (int64_t i = 0; i < heads.size; ++i) reinterpret_cast<Half*>(head)[i * kPageTokens + slot] = scratch[i];
-    if (heads.latent) continue;
-    kernels.to_halves(value, heads.size,
-                      reinterpret_cast<Half*>(head + layout.values_offset()) + slot * layout.padded());
+    layout.narrow ? writer.write<int8_t>(key, value, head) : writer.write<int16_t>(key, value, head);
   }
 }
 
@@ -51,7 +71,7 @@ Kernel build(const ops::CacheWrite& op, Workspace& workspace, const Sizes&) {
     const int64_t width = heads.keys * heads.size;
     workspace.pool.run(std::ssize(call.step.rows), [&](int64_t t, int worker) {
       write_token(workspace.kernels, heads, call.step.rows[t], call.in[0].floats() + t * width,
-                  call.in.back().floats() + t * width, call.out[0], workspace.own[worker].as<Half>());
+                  call.in.back().floats() + t * width, call.out[0], workspace.own[worker].as<std::byte>());
     });
   };
 }
@@ -82,7 +102,7 @@ Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity
       finish_heads(std::span(queries + t * query_width, query_width), query_norm);
       finish_heads(std::span(keys + t * key_width, key_width), key_norm);
       write_token(workspace.kernels, heads, row, keys + t * key_width, values + t * key_width, call.out[1],
-                  workspace.own[worker].as<Half>());
+                  workspace.own[worker].as<std::byte>());
     });
   };
 }

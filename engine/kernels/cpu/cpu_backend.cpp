@@ -95,7 +95,7 @@ Kernel CpuBackend::build(const Op& op, const Sizes& capacity) {
 }
 
 size_t CpuBackend::cache_bytes_per_token(const Heads& heads) const {
-  return heads.keys * cpu::HeadLayout(heads).bytes() / kPageTokens;
+  return heads.keys * cpu::HeadLayout(heads).bytes / kPageTokens;
 }
 
 // Any worker may read any page of the cache, so the pages take turns among the nodes.

@@ -9,6 +9,7 @@
 #include "engine/core/half.h"
 #include "engine/graph/ops.h"
 #include "engine/graph/step.h"
+#include "engine/kernels/cpu/attention_layout.h"
 
 namespace conclave::cpu {
 
@@ -48,58 +49,6 @@ struct ProductKernels {
   void (*multiply)(const PanelProduct&);
 };
 
-// Attention sums over blocks of this many positions, from position zero, and then merges them in order. So its result
-// is the same however the work is divided.
-inline constexpr int kAttentionBlock = 256;
-inline constexpr int kAttentionRows = 24;
-
-// One head's part of a cache page, with offsets in bytes: keys as [size, kPageTokens], then values as [kPageTokens,
-// padded()]. In q8_0, the scales of each come after it, as [blocks, kPageTokens]. Latent heads store no values.
-struct HeadLayout {
-  explicit HeadLayout(const Heads& heads)
-      : size(heads.size),
-        value_size(heads.value_size()),
-        latent(heads.latent),
-        coded(heads.format == CacheFormat::q8_0) {}
-
-  int64_t size;
-  int64_t value_size;
-  bool latent;
-  bool coded;
-
-  int64_t padded() const { return (value_size + 31) / 32 * 32; }
-  int64_t part_bytes(int64_t columns) const {
-    return kPageTokens * (coded ? columns + (columns + kCacheBlock - 1) / kCacheBlock * 2 : columns * 2);
-  }
-  int64_t values_offset() const { return latent ? 0 : part_bytes(size); }
-  int64_t key_scales_offset() const { return size * kPageTokens; }
-  int64_t value_scales_offset() const {
-    return latent ? key_scales_offset() : values_offset() + padded() * kPageTokens;
-  }
-  int64_t bytes() const { return part_bytes(size) + (latent ? 0 : part_bytes(padded())); }
-
-  // A partial result is a weighted sum of values, the highest score, and the sum of the weights exp(score - highest).
-  int64_t highest_index() const { return padded(); }
-  int64_t total_index() const { return padded() + 1; }
-  int64_t partial_floats() const { return padded() + 16; }
-};
-
-// Queries that share a sequence and a key-value head, against one block of positions.
-struct AttentionProduct {
-  HeadLayout layout;
-  const std::byte* head;  // In page zero.
-  int64_t page_stride;    // In bytes.
-  const int32_t* pages;
-  int32_t block_start;
-  int rows;
-  const float* queries;  // [rows, size], already scaled.
-  const int32_t* begin;  // For each row, the positions that it sees. Neither falls from row to row.
-  const int32_t* end;
-  float* scores;      // Scratch of [rows, kAttentionBlock].
-  float* partials;    // [rows, partial_floats()]
-  std::byte* values;  // Scratch of [kPageTokens, padded()] halves, where a latent page is turned round.
-};
-
 // A convolution of some channels of one sequence. Every pointer is at the first of them, and has rows of `channels`.
 struct ConvolutionRun {
   int64_t channels;
@@ -134,7 +83,9 @@ struct VectorKernels {
   const ProductKernels& (*products)(int format);  // Takes a WeightFormat::index.
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int64_t size, float* out);
   void (*glu)(const Activation&, const float* gate, const float* up, int64_t size, float* out);
-  void (*to_halves)(const float* x, int64_t size, Half* out);  // Saturates, and pads to whole vectors with zeros.
+  // Rounds to codes within `limit`, whose dot product with any other such row fits 32 bits, and gives their scale.
+  // The codes come in runs of kSquare, `stride` apart, and zeros fill the last.
+  float (*to_wide_codes)(const float* x, int64_t size, float limit, int16_t* codes, int64_t stride);
   void (*attend)(const AttentionProduct&);
   void (*merge)(const HeadLayout&, const float* partial, float* into);
   void (*convolve)(const ConvolutionRun&);

@@ -1,225 +1,355 @@
-#include "engine/kernels/cpu/simd/vectors.h"
+// Both of attention's products multiply 16-bit integers and sum them exactly in 32 bits. Only the softmax is in floats.
+
+#include "engine/kernels/cpu/simd/pair_tile.h"
 
 namespace conclave::cpu::CONCLAVE_ISA {
 namespace {
 
-constexpr int kTileRows = kLanes == 16 ? 8 : 6;
-constexpr int kTileColumns = 2 * kLanes;
-constexpr float kMinusInfinity = -__builtin_inff();
+constexpr int kBlockPages = kAttentionBlock / kPageTokens;
+constexpr int kSquareVectors = kSquare / kLanes;
+constexpr int kLine = 64;
 
-static_assert(kCacheBlock % kTileColumns == 0, "a tile of values has one scale in each row");
+// 2^x for x <= 0, to four parts in a million. It keeps a NaN, and gives zero in place of a subnormal. The vectors go
+// through each stage together, so that the processor need not look far ahead for work.
+template <int kCount>
+HWY_INLINE void raise_two(Floats (&x)[kCount]) {
+  // Adding this rounds to an integer, and leaves that integer plus the exponent bias in the low bits.
+  const Floats magic = splat(0x1.8p23F + 127);
+  Floats power[kCount], series[kCount];
+  CONCLAVE_FOR (i, kCount) {
+    const Floats shifted = x[i] + magic;
+    power[i] = hn::IfThenZeroElse(x[i] < splat(-60), hn::BitCast(kF32, hn::ShiftLeft<23>(hn::BitCast(kI32, shifted))));
+    x[i] -= shifted - magic;
+  }
+  CONCLAVE_FOR (i, kCount) series[i] = hn::MulAdd(splat(9.58285e-3F), x[i], splat(5.590643e-2F));
+  CONCLAVE_FOR (i, kCount) series[i] = hn::MulAdd(series[i], x[i], splat(0.24024099F));
+  CONCLAVE_FOR (i, kCount) series[i] = hn::MulAdd(series[i], x[i], splat(0.69312419F));
+  CONCLAVE_FOR (i, kCount) x[i] = hn::MulAdd(series[i], x[i], splat(1)) * power[i];
+}
 
-// The right side has halves or codes.
-template <class T>
-struct Tile {
-  const float* left;
-  int64_t left_stride;
-  const T* right;
-  int64_t right_stride;
-  int64_t depth;
-  float* out;
-  int64_t out_stride;
-  const T* upcoming;             // Prefetched at the pace that `right` is read.
-  const Half* scales = nullptr;  // Of each column.
+HWY_INLINE float largest_of(Floats x) { return hn::GetLane(hn::MaxOfLanes(kF32, x)); }
+
+// Rounds the kSquare numbers that `vector_at` gives, times a factor. They must fit 16 bits.
+template <class Source>
+HWY_INLINE void store_codes(const Source& vector_at, Floats factor, int16_t* to) {
+  const auto low_bits = [&](int at) { return hn::BitCast(kI16, hn::MulAdd(vector_at(at), factor, splat(0x1.8p23F))); };
+  CONCLAVE_FOR (i, kSquare / kPairTileLanes) {
+    const int at = i * kPairTileLanes;
+    hn::StoreU(hn::ConcatEven(kI16, low_bits(at + kLanes), low_bits(at)), kI16, to + at);
+  }
+}
+
+// Reads a list of equally long parts ahead of their use, a few lines at each step of the arithmetic. So memory is
+// busy all the time, and in order, whichever way the tiles go through it.
+class Prefetcher {
+ public:
+  void add(const std::byte* part) { parts_[count_++] = part; }
+  void start(int64_t part_bytes, int64_t steps) {
+    part_bytes_ = part_bytes;
+    pace_ = (count_ * part_bytes / kLine + steps - 1) / steps * kLine;
+  }
+
+  HWY_INLINE void step() {
+    if (at_ >= end_) {
+      if (next_ == count_) return;
+      at_ = parts_[next_++];
+      end_ = at_ + part_bytes_;
+    }
+    const std::byte *at = at_, *stop = at + HWY_MIN(pace_, end_ - at);
+    for (; at < stop; at += kLine) __builtin_prefetch(at);
+    at_ = at;
+  }
+
+ private:
+  const std::byte* parts_[2 * kBlockPages];
+  const std::byte *at_ = nullptr, *end_ = nullptr;
+  int count_ = 0, next_ = 0;
+  int64_t part_bytes_ = 0, pace_ = 0;
 };
 
-enum class Result { replaces, adds, adds_scaled };
-
-HWY_INLINE Floats widen(const Half* from) { return load_halves(from); }
-HWY_INLINE Floats widen(const int8_t* from) {
-  return hn::ConvertTo(kF32, hn::PromoteTo(kI32, hn::LoadU(hn::Rebind<int8_t, decltype(kI32)>(), from)));
-}
-
-// out[kRows, kTileColumns] = left[kRows, depth] x right[depth, kTileColumns]
-template <int kRows, Result kResult, class T>
-HWY_INLINE void multiply(const Tile<T>& t) {
-  const auto out = [&](int i) { return t.out + i / 2 * t.out_stride + i % 2 * kLanes; };
-  Floats sums[kRows][2];
-  CONCLAVE_FOR (i, kRows * 2) sums[i / 2][i % 2] = kResult == Result::adds ? load(out(i)) : splat(0);
-  for (int64_t k = 0; k < t.depth; ++k) {
-    const T* right = t.right + k * t.right_stride;
-    const Floats first = widen(right), second = widen(right + kLanes);
-    __builtin_prefetch(t.upcoming + k * kTileColumns);
-    CONCLAVE_FOR (r, kRows) {
-      const Floats left = splat(t.left[r * t.left_stride + k]);
-      sums[r][0] = hn::MulAdd(left, first, sums[r][0]);
-      sums[r][1] = hn::MulAdd(left, second, sums[r][1]);
-    }
-  }
-  if constexpr (kResult == Result::adds_scaled) {
-    const Floats scales[] = {load_halves(t.scales), load_halves(t.scales + kLanes)};
-    CONCLAVE_FOR (i, kRows * 2) sums[i / 2][i % 2] = hn::MulAdd(sums[i / 2][i % 2], scales[i % 2], load(out(i)));
-  }
-  CONCLAVE_FOR (i, kRows * 2) store(sums[i / 2][i % 2], out(i));
-}
-
-template <Result kResult, class T>
-HWY_NOINLINE void multiply_rows(int rows, const Tile<T>& all) {
-  for_each_tile<kTileRows>(rows, [&](int first, auto length) {
-    Tile<T> tile = all;
-    tile.left += first * all.left_stride;
-    tile.out += first * all.out_stride;
-    multiply<length, kResult>(tile);
-  });
-}
-
-template <class T>
-const T* as(const std::byte* bytes) {
-  return reinterpret_cast<const T*>(bytes);
-}
-
-// Of kTileColumns slots of a page. `next` is what will be read after this page's keys.
-void score(const AttentionProduct& p, const std::byte* page, int slot, float* scores, const std::byte* next) {
-  const int64_t size = p.layout.size;
-  if (!p.layout.coded) {
-    return multiply_rows<Result::replaces, Half>(p.rows, {p.queries, size, as<Half>(page) + slot, kPageTokens, size,
-                                                          scores, kAttentionBlock, as<Half>(next) + slot * size});
-  }
-  for (int i = 0; i < 2 * p.rows; ++i) store(splat(0), scores + i / 2 * kAttentionBlock + i % 2 * kLanes);
-  const Half* scales = as<Half>(page + p.layout.key_scales_offset()) + slot;
-  for (int64_t k = 0; k < size; k += kCacheBlock, scales += kPageTokens) {
-    multiply_rows<Result::adds_scaled, int8_t>(
-        p.rows,
-        {p.queries + k, size, as<int8_t>(page) + k * kPageTokens + slot, kPageTokens, HWY_MIN(size - k, kCacheBlock),
-         scores, kAttentionBlock, as<int8_t>(next) + slot * size + k * kTileColumns, scales});
-  }
-}
-
-// A line for each block of these columns.
-void prefetch_scales(const std::byte* scales, int64_t columns) {
-  for (int64_t block = 0; block * kCacheBlock < columns; ++block)
-    __builtin_prefetch(as<Half>(scales) + block * kPageTokens);
-}
-
-// Turns the scores in [begin, end) into weights, and zeroes the others in [first, last). The outer bounds are
-// multiples of kLanes, so a position always has the same lane, and the sum does not depend on them.
-void weigh(float* scores, int first, int begin, int end, int last, float& highest, float& total) {
-  for (int i = first; i < HWY_MIN(begin, last); ++i) scores[i] = kMinusInfinity;
-  for (int i = HWY_MAX(end, first); i < last; ++i) scores[i] = kMinusInfinity;
-  Floats peak = splat(-__FLT_MAX__), sum = splat(0);
-  for (int i = first; i < last; i += kLanes) peak = hn::Max(peak, load(scores + i));
-  peak = hn::MaxOfLanes(kF32, peak);
-  for (int i = first; i < last; i += kLanes) {
-    const Floats weights = exp_of_negative(load(scores + i) - peak);
-    store(weights, scores + i);
-    sum += weights;
-  }
-  highest = hn::GetLane(peak);
-  total = sum_of(sum);
-}
-
-// Turns the first rows of a page's keys, [size, kPageTokens], into values, [kPageTokens, padded].
-template <class T>
-void transpose_latents(const HeadLayout& layout, const T* keys, T* values) {
-  constexpr int kSide = 16 / sizeof(T), kRounds = kSide == 8 ? 3 : 4;
-  const hn::Full128<T> tag;
-  const int64_t padded = layout.padded();
-  int64_t row = 0;
-  for (; row + kSide <= layout.value_size; row += kSide) {
-    for (int slot = 0; slot < kPageTokens; slot += kSide) {
-      decltype(hn::Zero(tag)) square[kSide], mixed[kSide];
-      CONCLAVE_FOR (i, kSide) square[i] = hn::LoadU(tag, &keys[(row + i) * kPageTokens + slot]);
-      // As many perfect shuffles as an index has bits transpose a square.
-      CONCLAVE_FOR (round, kRounds) {
-        CONCLAVE_FOR (i, kSide / 2) {
-          mixed[2 * i] = hn::InterleaveLower(tag, square[i], square[i + kSide / 2]);
-          mixed[2 * i + 1] = hn::InterleaveUpper(tag, square[i], square[i + kSide / 2]);
+// Turns a square of keys, whose panels have that `depth`, into one of values.
+template <class Code>
+HWY_NOINLINE void turn_square(const Code* keys, int64_t depth, Code* values) {
+  // Two positions' pairs make a unit. Its middle codes swap places, and the units are transposed.
+  using Unit = hwy::UnsignedFromSize<4 * sizeof(Code)>;
+  constexpr int kSide = 16 / sizeof(Unit);
+  const hn::Full128<Unit> units;
+  const hn::Full128<uint8_t> bytes;
+  static constexpr uint8_t kSwaps[2][16] = {{0, 2, 1, 3, 4, 6, 5, 7, 8, 10, 9, 11, 12, 14, 13, 15},
+                                            {0, 1, 4, 5, 2, 3, 6, 7, 8, 9, 12, 13, 10, 11, 14, 15}};
+  const auto swap = hn::LoadU(bytes, kSwaps[sizeof(Code) - 1]);
+  for (int panel = 0; panel < kSquare; panel += kPanelLanes) {
+    for (int column = 0; column < kSquare; column += 2 * kSide) {
+      const Code* from = keys + index_in_panels(panel, column, depth);
+      Code* to = values + index_in_panels(column, panel, kPageTokens);
+      CONCLAVE_FOR (part, kPanelLanes / (2 * kSide)) {
+        decltype(hn::Zero(units)) rows[kSide], mixed[kSide];
+        CONCLAVE_FOR (i, kSide) {
+          const auto* row = reinterpret_cast<const uint8_t*>(from + index_in_panels(2 * kSide * part, 2 * i, 0));
+          rows[i] = hn::BitCast(units, hn::TableLookupBytes(hn::LoadU(bytes, row), swap));
         }
-        CONCLAVE_FOR (i, kSide) square[i] = mixed[i];
+        // As many perfect shuffles as an index has bits transpose a square.
+        CONCLAVE_FOR (round, kSide / 2) {
+          CONCLAVE_FOR (i, kSide / 2) {
+            mixed[2 * i] = hn::InterleaveLower(units, rows[i], rows[i + kSide / 2]);
+            mixed[2 * i + 1] = hn::InterleaveUpper(units, rows[i], rows[i + kSide / 2]);
+          }
+          CONCLAVE_FOR (i, kSide) rows[i] = mixed[i];
+        }
+        CONCLAVE_FOR (i, kSide) {
+          hn::StoreU(hn::BitCast(bytes, rows[i]), bytes,
+                     reinterpret_cast<uint8_t*>(to + index_in_panels(0, 2 * (kSide * part + i), 0)));
+        }
       }
-      CONCLAVE_FOR (i, kSide) hn::StoreU(square[i], tag, &values[(slot + i) * padded + row]);
-    }
-  }
-  for (; row < padded; ++row) {
-    for (int slot = 0; slot < kPageTokens; ++slot) {
-      values[slot * padded + row] = row < layout.value_size ? keys[row * kPageTokens + slot] : 0;
     }
   }
 }
 
-const std::byte* values_of(const AttentionProduct& p, const std::byte* page) {
-  if (!p.layout.latent) return page + p.layout.values_offset();
-  if (p.layout.coded) {
-    transpose_latents(p.layout, as<int8_t>(page), reinterpret_cast<int8_t*>(p.values));
-  } else {
-    transpose_latents(p.layout, as<uint16_t>(page), reinterpret_cast<uint16_t*>(p.values));
-  }
-  return p.values;
-}
-
-// Adds the weighted values of `count` slots of a page to the partial results.
-void add_values(const AttentionProduct& p, const std::byte* page, int slot, int count, const float* weights,
-                const std::byte* next) {
-  const int64_t padded = p.layout.padded();
-  const std::byte* values = values_of(p, page);
-  const auto add = [&]<class T>(const T* right, int64_t column, const float* left, int64_t left_stride) {
-    multiply_rows<Result::adds, T>(
-        p.rows, {left, left_stride, right + slot * padded + column, padded, count, p.partials + column,
-                 p.layout.partial_floats(), as<T>(next) + column * kPageTokens});
-  };
-  if (!p.layout.coded) {
-    for (int64_t column = 0; column < padded; column += kTileColumns)
-      add(as<Half>(values), column, weights, kAttentionBlock);
-    return;
-  }
-  // The weights take the scales, since there are fewer of them than codes.
-  float scaled[kAttentionRows * kPageTokens];
-  const Half* scales = as<Half>(page + p.layout.value_scales_offset());
-  for (int64_t first = 0; first < padded; first += kCacheBlock, scales += kPageTokens) {
-    for (int i = slot / kLanes * kLanes; i < slot + count; i += kLanes) {
-      const Floats scale = load_halves(scales + i);
-      for (int r = 0; r < p.rows; ++r)
-        store(load(weights + r * kAttentionBlock + i - slot) * scale, scaled + r * kPageTokens + i);
+// The whole pages of a block that any of the rows sees. Positions count from the first of those.
+template <class Code>
+class Block {
+ public:
+  explicit Block(const AttentionProduct& p) : p_(p), layout_(p.layout), scratch_(p.scratch) {
+    const int32_t end = p.end[p.rows - 1], end_page = (end + kPageTokens - 1) / kPageTokens;
+    const int32_t first_page = HWY_MAX(p.begin[0], p.block_start) / kPageTokens;
+    const int32_t next_page = p.block_start / kPageTokens + kBlockPages;
+    start_ = first_page * kPageTokens;
+    count_ = HWY_MIN(end_page, next_page) - first_page;
+    const auto page_at = [&](int32_t index) { return p.head + p.pages[index] * p.page_stride; };
+    for (int i = 0; i < count_; ++i) {
+      pages_[i] = page_at(first_page + i);
+      if (!layout_.latent) ahead_.add(pages_[i] + layout_.values_offset);
     }
-    for (int column = 0; column < kCacheBlock; column += kTileColumns)
-      add(as<int8_t>(values), first + column, scaled + slot, kPageTokens);
+    for (int32_t i = next_page; i < HWY_MIN(end_page, next_page + kBlockPages); ++i) ahead_.add(page_at(i));
+    const int64_t tiles = (p.rows + kPairTileRows - 1) / kPairTileRows;
+    ahead_.start(layout_.part_bytes,
+                 count_ * tiles * (layout_.key_width + (end_page > next_page) * layout_.value_width) / kPairTileLanes);
   }
-}
+
+  void attend() {
+    for (int at = 0; at < positions(); at += kPairTileLanes) score(at);
+    find_highest();
+    weigh();
+    for (int64_t column = 0; column < layout_.value_width; column += kSquare) {
+      if (column % layout_.run == 0) {
+        gather_value_scales(column / layout_.run);
+        choose_weight_scales();
+        round_weights();
+      }
+      const Code* squares[kBlockPages];
+      for (int i = 0; i < count_; ++i) squares[i] = values_of(i, column);
+      for (int lane = 0; lane < kSquare; lane += kPairTileLanes) mix(squares, column, lane);
+    }
+  }
+
+ private:
+  static constexpr bool kNarrow = sizeof(Code) == 1;
+
+  int positions() const { return count_ * kPageTokens; }
+
+  static HWY_INLINE Floats load_scales(const std::byte* scales, int64_t index) {
+    if constexpr (!kNarrow) return load(reinterpret_cast<const float*>(scales) + index);
+    const Floats widened = load_halves(reinterpret_cast<const Half*>(scales) + index);
+    if constexpr (HWY_TARGET != HWY_SSSE3) return widened;
+    return hn::IfThenElse(widened > splat(65504), hn::NaN(kF32), widened);  // There, Highway makes a number of a NaN.
+  }
+
+  // Multiplies left[squares, rows, kSquare] by the strips that `right` gives, and calls finish(first row, tile).
+  template <class Right, class Finish>
+  HWY_INLINE void multiply(const int16_t* left, int64_t squares, const Right& right, const Finish& finish) {
+    const int64_t rows = p_.rows;
+    const auto take_rows = [&](int64_t first, auto length) {
+      PairTile<length> tile;
+      int64_t i = 0;
+      do {
+        ahead_.step();
+        tile.add(left + (i * rows + first) * kSquare, right(i));
+      } while (++i < squares);
+      finish(first, tile);
+    };
+    int64_t first = 0;
+    for (; first + kPairTileRows <= rows; first += kPairTileRows)
+      take_rows(first, std::integral_constant<int, kPairTileRows>());
+    call_with_length<kPairTileRows - 1>(first, rows - first, take_rows);
+  }
+
+  // Of kPairTileLanes positions.
+  HWY_NOINLINE HWY_FLATTEN void score(int at) {
+    const std::byte* page = pages_[at / kPageTokens];
+    const int64_t slot = at % kPageTokens, width = layout_.key_width, rows = p_.rows;
+    const Code* keys = reinterpret_cast<const Code*>(page) + index_in_panels(slot, 0, width);
+    auto* scores = scratch_.scores;
+    for (int64_t run = 0, start = 0; start < width; ++run, start += layout_.run) {
+      const float* query_scales = p_.query_scales + run * rows;
+      Floats scales[2];
+      CONCLAVE_FOR (v, 2)
+        scales[v] = load_scales(page + layout_.key_scales_offset, run * kPageTokens + slot + v * kLanes);
+      multiply(
+          p_.queries + start * rows, kNarrow ? 1 : HWY_MIN(layout_.run, width - start) / kSquare,
+          [&](int64_t i) {
+            return Strip<Code>{keys + (start + i * kSquare) * kPanelLanes, width};
+          },
+          [&](int64_t first, const auto& tile) {
+            if (run == 0)
+              return tile.template finish<false>(query_scales + first, scales, scores[first] + at, kScoreStride);
+            tile.template finish<true>(query_scales + first, scales, scores[first] + at, kScoreStride);
+          });
+    }
+  }
+
+  // Also hides from each row what it does not see. Each of these stages takes all rows, whose latencies then overlap.
+  HWY_NOINLINE void find_highest() {
+    for (int r = 0, last = positions(); r < p_.rows; ++r) {
+      float* scores = scratch_.scores[r];
+      fill_outside(scores, p_.begin[r], p_.end[r], -__FLT_MAX__);
+      Floats peaks[kSquareVectors];
+      CONCLAVE_FOR (v, kSquareVectors) peaks[v] = splat(-__FLT_MAX__ / 2);
+      for (int at = 0; at < last; at += kSquare) {
+        CONCLAVE_FOR (v, kSquareVectors) peaks[v] = hn::Max(peaks[v], load(scores + at + v * kLanes));
+      }
+      CONCLAVE_FOR (v, kSquareVectors - 1) peaks[0] = hn::Max(peaks[0], peaks[v + 1]);
+      p_.partials[r * layout_.partial_floats + layout_.highest_index] = largest_of(peaks[0]);
+    }
+  }
+
+  // Turns scores into weights. A position always has the same lane, and a hidden one adds zero, so sums do not depend
+  // on which pages the other rows need.
+  HWY_NOINLINE void weigh() {
+    constexpr int kCount = HWY_MIN(kSquareVectors, 4);
+    for (int r = 0, last = positions(); r < p_.rows; ++r) {
+      float *scores = scratch_.scores[r], *partial = p_.partials + r * layout_.partial_floats;
+      const Floats highest = splat(partial[layout_.highest_index]);
+      Floats sum = splat(0);
+      for (int at = 0; at < last; at += kCount * kLanes) {
+        Floats weights[kCount];
+        CONCLAVE_FOR (v, kCount) weights[v] = load(scores + at + v * kLanes) - highest;
+        raise_two(weights);
+        CONCLAVE_FOR (v, kCount) store(weights[v], scores + at + v * kLanes);
+        CONCLAVE_FOR (v, kCount / 2) sum += weights[2 * v] + weights[2 * v + 1];
+      }
+      partial[layout_.total_index] = sum_of(sum);
+    }
+  }
+
+  void fill_outside(float* row, int32_t begin, int32_t end, float value) const {
+    for (int i = 0; i < HWY_MIN(begin - start_, positions()); ++i) row[i] = value;
+    for (int i = HWY_MAX(end - start_, 0); i < positions(); ++i) row[i] = value;
+  }
+
+  void gather_value_scales(int64_t run) {
+    for (int at = 0; at < positions(); at += kLanes) {
+      store(load_scales(pages_[at / kPageTokens] + layout_.value_scales_offset, run * kPageTokens + at % kPageTokens),
+            scratch_.value_scales + at);
+    }
+    // The other slots may hold another sequence's, and a NaN there would survive a weight of zero.
+    fill_outside(scratch_.value_scales, p_.begin[0], p_.end[p_.rows - 1], 0);
+  }
+
+  // The weights take on the values' scales, and then the most bits with which no sum of products can overflow.
+  HWY_NOINLINE void choose_weight_scales() {
+    constexpr float kLargestSum = INT32_MAX / kValueLimit - kAttentionBlock;
+    const float* scales = scratch_.value_scales;
+    for (int r = 0, last = positions(); r < p_.rows; ++r) {
+      const float* weights = scratch_.scores[r];
+      Floats peaks[] = {splat(0), splat(0)}, sums[] = {splat(0), splat(0)};
+      for (int at = 0; at < last; at += kSquare) {
+        CONCLAVE_FOR (v, kSquareVectors) {
+          const Floats scaled = load(weights + at + v * kLanes) * load(scales + at + v * kLanes);
+          peaks[v % 2] = hn::Max(peaks[v % 2], scaled);
+          sums[v % 2] += scaled;
+        }
+      }
+      // Narrow codes cannot overflow, but their sum too must carry a NaN into the scale.
+      const float for_peak = largest_of(hn::Max(peaks[0], peaks[1])) * (1.0F / kCodeLimit) + __FLT_MIN__;
+      const float for_sum = sum_of(sums[0] + sums[1]) * (kNarrow ? 0 : 1 / kLargestSum);
+      scratch_.weight_scales[r] = for_peak > for_sum ? for_peak : for_sum;
+    }
+  }
+
+  HWY_NOINLINE void round_weights() {
+    const float* scales = scratch_.value_scales;
+    for (int r = 0, rows = p_.rows, last = positions(); r < rows; ++r) {
+      const float* weights = scratch_.scores[r];
+      const Floats factor = splat(1 / scratch_.weight_scales[r]);
+      int16_t* codes = scratch_.weights + r * kSquare;
+      for (int at = 0; at < last; at += kSquare, codes += rows * kSquare) {
+        store_codes([&](int i) { return load(weights + at + i) * load(scales + at + i); }, factor, codes);
+      }
+    }
+  }
+
+  const Code* values_of(int page, int64_t column) {
+    const Code* codes = reinterpret_cast<const Code*>(pages_[page] + layout_.values_offset);
+    if (!layout_.latent) return codes + column * kPageTokens;
+    Code* turned = reinterpret_cast<Code*>(scratch_.values) + page * kSquare * kSquare;
+    turn_square(codes + column * kPanelLanes, layout_.key_width, turned);
+    return turned;
+  }
+
+  // Sums the weighted values, for kPairTileLanes lanes of the squares that begin at `column`.
+  HWY_NOINLINE HWY_FLATTEN void mix(const Code* const* squares, int64_t column, int lane) {
+    const int64_t offset = index_in_panels(lane, 0, kPageTokens), stride = layout_.partial_floats;
+    const AttentionScratch& scratch = scratch_;
+    float* sums = p_.partials + column + lane;
+    multiply(
+        scratch.weights, count_,
+        [&](int64_t page) {
+          return Strip<Code>{squares[page] + offset, kPageTokens};
+        },
+        [&](int64_t first, const auto& tile) {
+          tile.template finish<false>(scratch.weight_scales + first, {splat(1), splat(1)}, sums + first * stride,
+                                      stride);
+        });
+  }
+
+  const AttentionProduct& p_;
+  const HeadLayout& layout_;
+  AttentionScratch& scratch_;
+  const std::byte* pages_[kBlockPages];
+  int count_;
+  int32_t start_;
+  Prefetcher ahead_;
+};
 
 }  // namespace
 
-void attend(const AttentionProduct& p) {
-  const int64_t padded = p.layout.padded(), partial_floats = p.layout.partial_floats();
-  // From here on, positions count from the start of the block.
-  const int begin = HWY_MAX(p.begin[0] - p.block_start, 0);
-  const int end = HWY_MIN(p.end[p.rows - 1] - p.block_start, kAttentionBlock);
-  const int first = begin / kTileColumns * kTileColumns, last = (end + kTileColumns - 1) / kTileColumns * kTileColumns;
-  const auto page_at = [&](int position) {
-    const int32_t page = HWY_MIN(p.block_start + position, p.end[p.rows - 1] - 1) / kPageTokens;
-    return p.head + p.pages[page] * p.page_stride;
-  };
+float to_wide_codes(const float* x, int64_t size, float limit, int16_t* codes, int64_t stride) {
+  const int64_t whole = size / kSquare * kSquare;
+  float rest[kSquare];
+  for (int i = 0; i < kSquare && whole < size; ++i) rest[i] = whole + i < size ? x[whole + i] : 0;
+  Floats peaks[] = {splat(0), splat(0)}, squares[] = {splat(0), splat(0)};
+  for (int64_t at = 0; at < size; at += kSquare) {
+    CONCLAVE_FOR (v, kSquareVectors) {
+      const Floats part = load((at < whole ? x + at : rest) + v * kLanes);
+      peaks[v % 2] = hn::Max(peaks[v % 2], hn::Abs(part));
+      squares[v % 2] = hn::MulAdd(part, part, squares[v % 2]);
+    }
+  }
+  // No dot product exceeds the product of the lengths, and rounding adds less to a length than the root of the size.
+  constexpr float kLongest = 46340;  // The root of 2^31.
+  const auto root = [](float square) { return hn::GetLane(hn::Sqrt(splat(square))); };
+  const float for_peak = largest_of(hn::Max(peaks[0], peaks[1])) / limit + 0x1p-60F;
+  const float for_length = root(sum_of(squares[0] + squares[1])) / (kLongest - root(size));
+  const float scale = for_peak > for_length ? for_peak : for_length;  // A NaN among the numbers ends up here.
+  const Floats factor = splat(1 / scale);
+  for (int64_t at = 0; at < size; at += kSquare, codes += stride) {
+    store_codes([&](int i) { return load((at < whole ? x + at : rest) + i); }, factor, codes);
+  }
+  return scale;
+}
 
-  const int64_t values_offset = p.layout.values_offset();
-
-  for (int at = first; at < last; at += kTileColumns) {
-    const int slot = at % kPageTokens;
-    const std::byte* next = at - slot + kPageTokens < end ? page_at(at + kPageTokens) : page_at(begin) + values_offset;
-    if (p.layout.coded && slot == 0) prefetch_scales(next + p.layout.key_scales_offset(), p.layout.size);
-    score(p, page_at(at), slot, p.scores + at, next);
-  }
-  for (int r = 0; r < p.rows; ++r) {
-    float* partial = p.partials + r * partial_floats;
-    for (int64_t i = 0; i < padded; i += kLanes) store(splat(0), partial + i);
-    weigh(p.scores + r * kAttentionBlock, first, p.begin[r] - p.block_start, p.end[r] - p.block_start, last,
-          partial[p.layout.highest_index()], partial[p.layout.total_index()]);
-  }
-  // Values from `end` on may be another sequence's, and a NaN among them would survive a weight of zero.
-  for (int at = begin, count = 0; at < end; at += count) {
-    const int slot = at % kPageTokens;
-    count = HWY_MIN(kPageTokens - slot, end - at);
-    const std::byte* next = at + count < end ? page_at(at + count) + values_offset : page_at(end);
-    if (p.layout.coded) prefetch_scales(next + p.layout.value_scales_offset() - values_offset, padded);
-    add_values(p, page_at(at), slot, count, p.scores + at, next);
-  }
+void attend(const AttentionProduct& product) {
+  product.layout.narrow ? Block<int8_t>(product).attend() : Block<int16_t>(product).attend();
 }
 
 void merge(const HeadLayout& layout, const float* partial, float* into) {
-  const int64_t highest_index = layout.highest_index(), total_index = layout.total_index();
+  const int64_t highest_index = layout.highest_index, total_index = layout.total_index, width = layout.value_width;
   if (partial[total_index] == 0) return;  // The row sees nothing in that block.
   const float highest = HWY_MAX(into[highest_index], partial[highest_index]);
-  const Floats old_share = exp_of_negative(splat(into[highest_index] - highest));
-  const Floats new_share = exp_of_negative(splat(partial[highest_index] - highest));
-  for (int64_t i = 0; i < layout.padded(); i += kLanes) {
+  Floats shares[] = {splat(into[highest_index] - highest), splat(partial[highest_index] - highest)};
+  raise_two(shares);
+  const Floats old_share = shares[0], new_share = shares[1];
+  for (int64_t i = 0; i < width; i += kLanes) {
     store(hn::MulAdd(load(partial + i), new_share, load(into + i) * old_share), into + i);
   }
   into[highest_index] = highest;

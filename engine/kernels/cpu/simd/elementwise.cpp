@@ -31,11 +31,4 @@ void glu(const Activation& activation, const float* gate, const float* up, int64
   }
 }
 
-void to_halves(const float* x, int64_t size, Half* out) {
-  for (int64_t i = 0; i < size; i += kLanes) {
-    const auto halves = hn::DemoteTo(kF16, within(load_some(x + i, size - i), splat(65504)));
-    hn::StoreU(halves, kF16, reinterpret_cast<hwy::float16_t*>(out + i));
-  }
-}
-
 }  // namespace conclave::cpu::CONCLAVE_ISA

@@ -3,6 +3,6 @@
 namespace conclave::cpu::CONCLAVE_ISA {
 
 extern const VectorKernels kKernels = {
-    HWY_STR(CONCLAVE_ISA), products, rms_norm, glu, to_halves, attend, merge, convolve, scan};
+    HWY_STR(CONCLAVE_ISA), products, rms_norm, glu, to_wide_codes, attend, merge, convolve, scan};
 
 }  // namespace conclave::cpu::CONCLAVE_ISA
