@@ -1,7 +1,10 @@
 #include "engine/kernels/cpu/packed_matrix.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 #include <cstring>
+#include <tuple>
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/blocks.h"
@@ -12,28 +15,52 @@ namespace {
 
 using Rows = const std::byte* [kPanelRows];
 using Words = uint32_t __attribute__((vector_size(16)));
+using Halves = uint16_t __attribute__((vector_size(16)));
+
+std::pair<Words, Words> zip(Words a, Words b) {
+  return {__builtin_shufflevector(a, b, 0, 4, 1, 5), __builtin_shufflevector(a, b, 2, 6, 3, 7)};
+}
+
+std::pair<Halves, Halves> zip(Halves a, Halves b) {
+  return {__builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11),
+          __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15)};
+}
+
+// Turns round a square of as many rows as a vector has lanes. Unless the loops are unrolled, it goes through memory.
+template <class Vector, int kLanes>
+void transpose(const std::byte* const* rows, size_t offset, std::byte* out) {
+  constexpr int kRounds = std::countr_zero<unsigned>(kLanes);
+  std::array<Vector, kLanes> square;
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes; ++i) std::memcpy(&square[i], rows[i] + offset, sizeof(Vector));
+#pragma GCC unroll 3
+  for (int round = 0; round < kRounds; ++round) {
+    const std::array before = square;
+#pragma GCC unroll 4
+    for (int i = 0; i < kLanes; i += 2)
+      std::tie(square[i], square[i + 1]) = zip(before[i / 2], before[(i + kLanes) / 2]);
+  }
+#pragma GCC unroll 8
+  for (int i = 0; i < kLanes; ++i)
+    std::memcpy(out + i * sizeof(Vector) / kLanes * kPanelRows, &square[i], sizeof(Vector));
+}
 
 // Takes `kBytes` at `offset` from each row in turn, `kUnit` bytes at a time.
 template <size_t kUnit, size_t kBytes>
 void interleave(const Rows& rows, size_t offset, std::byte* panel) {
   std::byte* out = panel + offset * kPanelRows;
-  if constexpr (kUnit == 4 && kBytes % 16 == 0) {
-    for (size_t at = 0; at < kBytes; at += sizeof(Words)) {
-      for (int r = 0; r < kPanelRows; r += 4) {
-        Words w[4];
-        for (int i = 0; i < 4; ++i) std::memcpy(&w[i], rows[r + i] + offset + at, sizeof(Words));
-        const Words low01 = {w[0][0], w[1][0], w[0][1], w[1][1]}, high01 = {w[0][2], w[1][2], w[0][3], w[1][3]};
-        const Words low23 = {w[2][0], w[3][0], w[2][1], w[3][1]}, high23 = {w[2][2], w[3][2], w[2][3], w[3][3]};
-        const Words columns[4] = {{low01[0], low01[1], low23[0], low23[1]},
-                                  {low01[2], low01[3], low23[2], low23[3]},
-                                  {high01[0], high01[1], high23[0], high23[1]},
-                                  {high01[2], high01[3], high23[2], high23[3]}};
-        for (int i = 0; i < 4; ++i) std::memcpy(out + (at + 4 * i) * kPanelRows + 4 * r, &columns[i], sizeof(Words));
+  if constexpr (kUnit > 1 && kBytes % 16 == 0) {
+    constexpr int kLanes = 16 / kUnit;
+    for (size_t at = 0; at < kBytes; at += 16) {
+      for (int r = 0; r < kPanelRows; r += kLanes) {
+        transpose<std::conditional_t<kUnit == 4, Words, Halves>, kLanes>(rows + r, offset + at,
+                                                                         out + at * kPanelRows + r * kUnit);
       }
     }
   } else {
     for (size_t at = 0; at < kBytes; at += kUnit) {
-      for (const std::byte* row : rows) out = std::copy_n(row + offset + at, kUnit, out);
+#pragma GCC unroll 16
+      for (int r = 0; r < kPanelRows; ++r) std::memcpy(out + at * kPanelRows + r * kUnit, rows[r] + offset + at, kUnit);
     }
   }
 }
@@ -45,6 +72,7 @@ void fold_field(std::byte* field, const Codes& codes) {
   constexpr size_t kStride = kPanelRows * sizeof(uint32_t);
   for (std::byte* rows = field; rows < field + kStride; rows += sizeof(Words)) {
     Words stored[kCount];
+#pragma GCC unroll 48
     for (int i = 0; i < kCount; ++i) std::memcpy(&stored[i], rows + i * kStride, sizeof(Words));
 #pragma GCC unroll 16
     for (int run = 0; run < kCount / kWords; ++run) {
@@ -63,6 +91,12 @@ Words bits(Words word, int from, int count, int to = 0) {
   return (from < to ? word << (to - from) : word >> (from - to)) & 0x01010101U * (((1 << count) - 1) << to);
 }
 
+// Exchanges the bits of `mask` with those that lie `distance` places higher.
+Words swap_bits(Words word, uint32_t mask, int distance) {
+  const Words differing = (word ^ word >> distance) & mask;
+  return word ^ differing ^ differing << distance;
+}
+
 // As blocks::layered, for the four values of a step.
 Words layer(const Words* words, int step, int width, int to = 0) {
   const int run = step / 8, runs = 8 / width;
@@ -74,9 +108,9 @@ template <class Block>
 void fold_fields(std::byte* panel) {
   if constexpr (requires { Block::fifth_bits; }) {
     fold_field<5, 5>(panel + offsetof(Block, fifth_bits) * kPanelRows, [](const Words* words, int step) {
-      Words fifth = words[0] >> 4 * step & 15;
-      fifth |= fifth << 7;
-      return bits(words[1 + step % 4], step / 4 * 4, 4) | bits(fifth | fifth << 14, 0, 1, 4);
+      // Bit 4 * step + b goes to byte b. The compiler does this once for all steps.
+      const Words fifth = swap_bits(swap_bits(words[0], 0x00AA00AA, 7), 0x0000CCCC, 14);
+      return bits(words[1 + step % 4], step / 4 * 4, 4) | bits(fifth, step % 2 * 4 + step / 2, 1, 4);
     });
   } else if constexpr (std::is_same_v<Block, blocks::Q3_K>) {
     // Two steps make one of six bits.
