@@ -127,6 +127,13 @@ void fold_fields(std::byte* panel) {
       return bits(words[step / 32 * 16 + step % 16], step % 32 / 16 * 4, 4) | layer(words + 32, step, 2, 4);
     });
   }
+  if constexpr (std::is_same_v<Block, blocks::Q3_K> || std::is_same_v<Block, blocks::Q6_K>) {
+    // The groups' scales go before the codes, so that a block is read in order.
+    std::byte groups[sizeof(Block::groups) * kPanelRows];
+    std::memcpy(groups, panel + offsetof(Block, groups) * kPanelRows, sizeof(groups));
+    std::memmove(panel + sizeof(groups), panel, offsetof(Block, groups) * kPanelRows);
+    std::memcpy(panel, groups, sizeof(groups));
+  }
   if constexpr (std::is_same_v<Block, blocks::Q4_K> || std::is_same_v<Block, blocks::Q5_K>) {
     // Two steps of scales, and then two of minimums.
     fold_field<6, 3>(panel + offsetof(Block, groups) * kPanelRows, [](const Words* words, int step) {

@@ -22,14 +22,23 @@ class ProjectAdd {
   void operator()(const Call& call) const {
     const Assignment assignment = down_.prepare(call.in[0], top_k_ ? call.in[2].ids() : nullptr);
     const int64_t panels = down_.matrix().panels();
-    // With many tokens, several panels go over an expert's inputs while those are in the cache.
-    const int64_t run = assignment.tokens < 16 ? 1 : std::clamp<int64_t>(panels / (8 * workspace_.pool.size()), 1, 8);
-    workspace_.pool.run(divide_up(panels, run), [&](int64_t task, int worker) {
-      add_panels(call, assignment, task * run, std::min((task + 1) * run, panels), worker);
+    const int64_t workers = workspace_.pool.size(), rounds = divide_up(panels, workers * longest_run(assignment));
+    const int64_t tasks = std::min(workers * std::max(rounds, kLeastTasksEach), panels);
+    workspace_.pool.run(tasks, [&](int64_t task, int worker) {
+      add_panels(call, assignment, panels * task / tasks, panels * (task + 1) / tasks, worker);
     });
   }
 
  private:
+  static constexpr int64_t kLeastTasksEach = 4;
+
+  // In panels. With many tokens, a run goes over an expert's inputs while those are in the cache, and its sums must
+  // stay there too. With few, it makes one stream of each expert's weights: single panels come a fifth slower.
+  int64_t longest_run(const Assignment& assignment) const {
+    if (assignment.tokens > 256) return 8;
+    return assignment.groups.size() > 1 || assignment.tokens >= 16 ? 16 : 1;
+  }
+
   void add_panels(const Call& call, const Assignment& assignment, int64_t first, int64_t last, int worker) const {
     const int64_t tokens = assignment.tokens, width = down_.matrix().rows(), span = (last - first) * kPanelRows;
     float* const sums = workspace_.between.as<float>() + first * kPanelRows * tokens;  // [tokens, span]

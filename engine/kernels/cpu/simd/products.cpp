@@ -8,6 +8,8 @@ namespace {
 constexpr size_t kChunkBytes = 18 << 10;
 // With few tiles, the packed weights on their way in need much of that room.
 constexpr int kFewTiles = 3;
+// Prefetching half as far ahead, or twice as far, loses a tenth of the bandwidth.
+constexpr size_t kStreamAhead = 1792;
 
 template <int kValues>
 void copy_inputs(const float* x, int64_t columns, std::byte* out) {
@@ -65,8 +67,7 @@ struct IntegerProduct {
 // Up to one tile of inputs reads the packed weights as they come.
 template <class Product>
 void stream(const PanelProduct& p, Tile tile) {
-  // A block's fields are not read in order, so all of it must be fetched before it is begun.
-  tile.upcoming = p.panel + HWY_MAX(2048, Product::kBlockBytes + 512);
+  tile.upcoming = p.panel + kStreamAhead;
   tile.upcoming_stride = Product::kBlockBytes / Product::kGroups;
   call_with_length<Product::kInputs>(0, p.count,
                                      [&](int, auto count) { Product::template Streamed<count>::run(tile); });

@@ -119,7 +119,11 @@ struct NibbleBlock : PanelBlock<Block> {
 // Blocks of 256 whose groups have factors of their own.
 template <class Block>
 struct GroupedBlock : PanelBlock<Block> {
-  HWY_INLINE Ints groups(size_t index, int part) const { return this->word(offsetof(Block, groups), index, part); }
+  // Where a file has the groups' fields after the codes, packing has swapped the two.
+  static constexpr size_t kGroupsAt = offsetof(Block, groups) < offsetof(Block, codes) ? offsetof(Block, groups) : 0;
+  static constexpr size_t kCodesAt = kGroupsAt + sizeof(Block::groups);
+
+  HWY_INLINE Ints groups(size_t index, int part) const { return this->word(kGroupsAt, index, part); }
   HWY_INLINE Floats minimum(int part) const { return this->half(offsetof(Block, minimum), part); }
 };
 
@@ -226,7 +230,7 @@ struct Reader<blocks::Q2_K> : GroupedBlock<blocks::Q2_K> {
   static constexpr int kRoundGroups = 2;
 
   HWY_INLINE Ints codes(size_t round, int step, int part) const {
-    const Lanes layers = as_lanes(word(offsetof(blocks::Q2_K, codes), round / 4 * 8 + step, part));
+    const Lanes layers = as_lanes(word(kCodesAt, round / 4 * 8 + step, part));
     return bits(as_ints(layers >> static_cast<uint32_t>(round % 4 * 2)), 0, 2);
   }
   HWY_INLINE Ints group_factor(size_t group, int part) const {
@@ -243,7 +247,7 @@ struct Reader<blocks::Q3_K> : GroupedBlock<blocks::Q3_K> {
   static constexpr int kRoundGroups = 2;
 
   HWY_INLINE Ints codes(size_t round, int step, int part) const {
-    return bits(folded<6>(offsetof(blocks::Q3_K, high_bits) + round * 12, step / 2, part), step % 2 * 3, 3);
+    return bits(folded<6>(kCodesAt + round * 12, step / 2, part), step % 2 * 3, 3);
   }
   HWY_INLINE Ints group_factor(size_t group, int part) const {
     const uint32_t quartet = group / 4;
@@ -261,7 +265,7 @@ struct Reader<blocks::Q4_K> : SixBitGroups<blocks::Q4_K> {
   static constexpr int kRoundGroups = 2;
 
   HWY_INLINE Ints codes(size_t round, int step, int part) const {
-    return bits(fresh_word(offsetof(blocks::Q4_K, codes), round * 8 + step % 8, part), step / 8 * 4, 4);
+    return bits(fresh_word(kCodesAt, round * 8 + step % 8, part), step / 8 * 4, 4);
   }
   HWY_INLINE Ints group_factor(size_t group, int part) const { return group_scale(group, part); }
 };
@@ -272,9 +276,7 @@ struct Reader<blocks::Q5_K> : SixBitGroups<blocks::Q5_K> {
   static constexpr Scheme kScheme = {.values = 256, .group = kChainsInHalves ? 16 : 32, .minimums = 8};
   static constexpr int kRoundGroups = 32 / kScheme.group;
 
-  HWY_INLINE Ints codes(size_t round, int step, int part) const {
-    return folded<5>(offsetof(blocks::Q5_K, high_bits) + round * 20, step, part);
-  }
+  HWY_INLINE Ints codes(size_t round, int step, int part) const { return folded<5>(kCodesAt + round * 20, step, part); }
   HWY_INLINE Ints group_factor(size_t group, int part) const { return group_scale(group / kRoundGroups, part); }
 };
 
@@ -283,9 +285,7 @@ struct Reader<blocks::Q6_K> : GroupedBlock<blocks::Q6_K> {
   static constexpr Scheme kScheme = {.values = 256, .group = 16, .zero = blocks::Q6_K::kZero};
   static constexpr int kRoundGroups = 4;
 
-  HWY_INLINE Ints codes(size_t round, int step, int part) const {
-    return folded<6>(offsetof(blocks::Q6_K, codes) + round * 48, step, part);
-  }
+  HWY_INLINE Ints codes(size_t round, int step, int part) const { return folded<6>(kCodesAt + round * 48, step, part); }
   HWY_INLINE Ints group_factor(size_t group, int part) const {
     return factor_of_byte<true>(groups(group / 4, part), group % 4);
   }
