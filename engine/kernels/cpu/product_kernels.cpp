@@ -1,3 +1,4 @@
+#include <cstring>
 #include <memory>
 
 #include "engine/core/arithmetic.h"
@@ -31,6 +32,7 @@ class ProjectAdd {
 
  private:
   static constexpr int64_t kLeastTasksEach = 4;
+  static constexpr int64_t kRowsAhead = 4;  // A task's columns of a row are too few for the processor to fetch ahead.
 
   // In panels. With many tokens, a run goes over an expert's inputs while those are in the cache, and its sums must
   // stay there too. With few, it makes one stream of each expert's weights: single panels come a fifth slower.
@@ -59,12 +61,31 @@ class ProjectAdd {
     const int64_t columns = std::min(span, width - first * kPanelRows);
     for (int64_t t = 0; t < tokens; ++t) {
       const int64_t at = t * width + first * kPanelRows;
-      float* sum = sums + t * span;
-      if (has_shared_) reference::add_bias(std::span(sum, columns), std::span(call.in.back().floats() + at, columns));
-      const float* residual = call.in[1].floats() + at;
-      float* out = call.out[0].floats() + at;
-      for (int64_t i = 0; i < columns; ++i) out[i] = residual[i] + scale_ * sum[i];
+      const float *residual = call.in[1].floats() + at, *shared = has_shared_ ? call.in.back().floats() + at : nullptr;
+      float *sum = sums + t * span, *out = call.out[0].floats() + at;
+      const int64_t ahead = t + kRowsAhead < tokens ? kRowsAhead * width : 0;
+      for (int64_t i = 0; i + kPanelRows <= columns; i += kPanelRows) {
+        __builtin_prefetch(residual + ahead + i);
+        __builtin_prefetch(out + ahead + i, 1);
+        if (shared) __builtin_prefetch(shared + ahead + i);
+        finish(sum + i, shared ? shared + i : nullptr, residual + i, kPanelRows, out + i);
+      }
+      const int64_t whole = columns / kPanelRows * kPanelRows;
+      finish(sum + whole, shared ? shared + whole : nullptr, residual + whole, columns - whole, out + whole);
     }
+  }
+
+  // With a constant count, the compiler makes vector code of this. The output may be one of the inputs.
+  [[gnu::always_inline]] void finish(const float* sums, const float* shared, const float* residual, int64_t count,
+                                     float* out) const {
+    const float scale = scale_;
+    float results[kPanelRows];
+    std::memcpy(results, sums, count * sizeof(float));
+    if (shared) {
+      for (int64_t i = 0; i < count; ++i) results[i] += shared[i];
+    }
+    for (int64_t i = 0; i < count; ++i) results[i] = residual[i] + scale * results[i];
+    std::memcpy(out, results, count * sizeof(float));
   }
 
   static void add_scaled(const float* __restrict values, float weight, float* __restrict sums) {
