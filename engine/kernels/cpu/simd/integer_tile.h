@@ -47,9 +47,9 @@ class IntegerTile {
   static constexpr int kRoundGroups = Weights::kRoundGroups, kRoundSteps = kRoundGroups * kSteps;
   static constexpr int kRounds = kGroups / kRoundGroups;
   // For each round. Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
-  static constexpr int kPrefetchLines =
-      Weights::kPacked ? HWY_MIN((Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64, kRoundSteps)
-                       : kSteps / 4 + 1;
+  static constexpr int kPrefetchLines = Weights::kPacked ? (Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64
+                                        : kScheme.zero == 128 ? 5
+                                                              : kSteps / 4 + 1;
   // Left to itself, the compiler keeps a few of too many totals in registers, and spills the codes for them.
   static constexpr bool kTotalsFit = !kChainsInHalves || kInputs * kParts <= 4;
   using Input = InputBlock<kScheme>;
@@ -98,8 +98,9 @@ class IntegerTile {
     Sums chains;
     CONCLAVE_FOR (step, kSteps) {
       // Spread over the steps: prefetches that come in bursts cost a fifth of the memory's bandwidth.
-      const int in_round = place * kSteps + step, line = in_round * kPrefetchLines / kRoundSteps;
-      if (line < (in_round + 1) * kPrefetchLines / kRoundSteps) __builtin_prefetch(upcoming_ + 64 * line);
+      const int in_round = place * kSteps + step, first_line = in_round * kPrefetchLines / kRoundSteps;
+      CONCLAVE_FOR (line, (in_round + 1) * kPrefetchLines / kRoundSteps - first_line)
+        __builtin_prefetch(upcoming_ + 64 * (first_line + line));
       Ints codes[kParts];
       CONCLAVE_FOR (part, kParts)
         codes[part] = kept(weights_.codes(round, in_round, part), group * kSteps + step, part);
@@ -109,7 +110,7 @@ class IntegerTile {
       if constexpr (kGroups > 1) {
         const Ints factor = kept(weights_.group_factor(group, part), Layout::kFactors + group, part);
         CONCLAVE_FOR (i, kInputs) {
-          totals[i][part] += kScheme.wide ? chains[i][part] * factor : chain_times(chains[i][part], factor);
+          totals[i][part] += kScheme.by_pairs ? chains[i][part] * factor : chain_times(chains[i][part], factor);
           if constexpr (kTotalsFit) {
             pin(totals[i][part]);
           } else {
@@ -118,9 +119,8 @@ class IntegerTile {
         }
       } else {
         CONCLAVE_FOR (i, kInputs) {
-          const bool has_factor = kScheme.scaled_by_row() && !kScheme.wide;
-          totals[i][part] =
-              has_factor ? chain_times(chains[i][part], hn::Set(kI32, inputs_[i]->factor)) : chains[i][part];
+          const bool has_factor = kScheme.scaled_by_row() && !kScheme.by_pairs;
+          totals[i][part] = has_factor ? chain_times(chains[i][part], inputs_[i]->factor(0)) : chains[i][part];
         }
       }
     }
@@ -137,12 +137,19 @@ class IntegerTile {
       // Products in a run, and then their sums, share the pipes better than when they alternate.
       Ints products[kParts];
       CONCLAVE_FOR (part, kParts) {
-        products[part] = kScheme.wide ? dot_halves(codes[part], x) : dot_bytes(codes[part], x);
+        products[part] = dot_bytes(codes[part], x);
         pin(products[part]);
+      }
+      if constexpr (kScheme.by_pairs) {
+        const Ints factor = input.factor(group);
+        CONCLAVE_FOR (part, kParts) {
+          products[part] = chain_times(products[part], factor);
+          pin(products[part]);
+        }
       }
       CONCLAVE_FOR (part, kParts) {
         Ints& chain = chains[part];
-        chain = empty ? products[part] : kScheme.wide ? chain + products[part] : add_halves(chain, products[part]);
+        chain = empty ? products[part] : kScheme.by_pairs ? chain + products[part] : add_halves(chain, products[part]);
         pin(chain);
       }
     } else {
@@ -175,7 +182,7 @@ class IntegerTile {
           CONCLAVE_FOR (pair, kPairs) offsets += dot_halves(minimums[pair], hn::Set(kI32, input_sums[pair]));
           value = hn::NegMulAdd(hn::ConvertTo(kF32, offsets), minimum, value);
         }
-        store(kScheme.scaled_by_row() ? value : hn::MulAdd(value, splat(inputs_[i]->scale), load(sum)), sum);
+        store(kScheme.scaled_by_row() ? value : hn::MulAdd(value, inputs_[i]->scale(), load(sum)), sum);
       }
     }
   }

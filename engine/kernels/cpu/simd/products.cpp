@@ -45,7 +45,7 @@ struct FloatProduct {
 template <class Block>
 struct IntegerProduct {
   static constexpr Scheme kScheme = Reader<Block>::kScheme;
-  static constexpr const char* kArithmetic = kScheme.wide ? "int16" : "int8";
+  static constexpr const char* kArithmetic = "int8";
   static constexpr int kInputs = kTileInputs, kGroups = kScheme.groups();
   static constexpr size_t kBlockBytes = Reader<Block>::kBytes, kChunkBlockBytes = Unpacked<kScheme>::kBytes;
   static constexpr size_t kInputBytes = sizeof(InputBlock<kScheme>), kHeaderBytes = kUnitBytes;

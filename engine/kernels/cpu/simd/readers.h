@@ -92,17 +92,8 @@ HWY_INLINE Ints levels_of(Ints nibbles) {
   return hn::BitCast(kI32, hn::TableLookupBytes(hn::LoadDup128(kU8, kTable.codes), hn::BitCast(kU8, nibbles)));
 }
 
-// For codes that need a whole signed byte. A sum of two of their products overflows 16 bits.
-inline constexpr Scheme kWholeBytes =
-    kChainsInHalves ? Scheme{.wide = true} : Scheme{.zero = kCodesAreUnsigned ? 128 : 0};
-
-// Wide codes take two steps to a word of bytes: the even ones, then the odd ones.
-constexpr int word_of_step(int step) { return kWholeBytes.wide ? step / 2 : step; }
-HWY_INLINE Ints codes_of_step(Ints bytes, int step) {
-  if constexpr (!kWholeBytes.wide) return bytes;
-  const auto halves = hn::BitCast(kI16, bytes);
-  return hn::BitCast(kI32, hn::ShiftRight<8>(step % 2 ? halves : hn::ShiftLeft<8>(halves)));
-}
+// For codes that need a whole signed byte.
+inline constexpr Scheme kWholeBytes = {.zero = kCodesAreUnsigned ? 128 : 0, .by_pairs = kChainsInHalves};
 
 // Runs of 32 four-bit codes, as blocks::nibble has them.
 template <class Block>
@@ -111,8 +102,7 @@ struct NibbleBlock : PanelBlock<Block> {
     return bits(this->word(offsetof(Block, codes), run * 4 + index % 4, part), index / 4 * 4, 4);
   }
   HWY_INLINE Ints uneven_levels(int run, int step, int part) const {
-    const Ints bytes = levels_of<blocks::IQ4_NL::kLevels, kWholeBytes.zero>(nibbles(run, word_of_step(step), part));
-    return codes_of_step(bytes, step);
+    return levels_of<blocks::IQ4_NL::kLevels, kWholeBytes.zero>(nibbles(run, step, part));
   }
 };
 
@@ -150,8 +140,8 @@ struct Reader<blocks::Q8_0> : PanelBlock<blocks::Q8_0> {
   static constexpr Scheme kScheme = kWholeBytes;
 
   HWY_INLINE Ints codes(int, int step, int part) const {
-    const Ints bytes = word(offsetof(blocks::Q8_0, codes), word_of_step(step), part);
-    return kScheme.zero ? bytes ^ hn::Set(kI32, static_cast<int32_t>(0x80808080)) : codes_of_step(bytes, step);
+    const Ints bytes = word(offsetof(blocks::Q8_0, codes), step, part);
+    return kScheme.zero ? bytes ^ hn::Set(kI32, static_cast<int32_t>(0x80808080)) : bytes;
   }
 };
 
@@ -213,10 +203,10 @@ struct Reader<blocks::IQ4_NL> : NibbleBlock<blocks::IQ4_NL> {
 
 template <>
 struct Reader<blocks::IQ4_XS> : NibbleBlock<blocks::IQ4_XS> {
-  static constexpr Scheme kScheme = {.values = 256, .zero = kWholeBytes.zero, .wide = kWholeBytes.wide};
+  static constexpr Scheme kScheme = {.values = 256, .zero = kWholeBytes.zero, .by_pairs = kWholeBytes.by_pairs};
 
   HWY_INLINE Ints codes(int group, int step, int part) const { return uneven_levels(group, step, part); }
-  // No chain of whole bytes is in halves, so this is a plain integer.
+  // Chains of whole bytes are widened already, so this is a plain integer.
   HWY_INLINE Ints group_factor(int group, int part) const {
     const Ints low = shift_right(word(offsetof(blocks::IQ4_XS, groups), 0, part), 4 * group) & hn::Set(kI32, 15);
     const Ints high = shift_right(narrow<uint16_t>(offsetof(blocks::IQ4_XS, group_high_bits), part), 2 * group);
