@@ -51,12 +51,13 @@ class SlotWriter {
   std::byte* scratch_;
 };
 
-void write_token(const VectorKernels& kernels, const Heads& heads, const Row& row, const float* keys,
-                 const float* values, const Buffer& cache, std::byte* scratch) {
+// Of the heads from `first` to `end`.
+void write_token(const VectorKernels& kernels, const Heads& heads, int64_t first, int64_t end, const Row& row,
+                 const float* keys, const float* values, const Buffer& cache, std::byte* scratch) {
   const HeadLayout layout(heads);
   const SlotWriter writer(kernels, layout, row.position % kPageTokens, scratch);
   const int64_t page = row.page_table(heads.windowed)[row.position / kPageTokens];
-  for (int64_t h = 0; h < heads.keys; ++h) {
+  for (int64_t h = first; h < end; ++h) {
     std::byte* head = static_cast<std::byte*>(cache.data) + (page * heads.keys + h) * layout.bytes;
     const float *key = keys + h * heads.size, *value = values + h * heads.size;
     layout.narrow ? writer.write<int8_t>(key, value, head) : writer.write<int16_t>(key, value, head);
@@ -70,7 +71,7 @@ Kernel build(const ops::CacheWrite& op, Workspace& workspace, const Sizes&) {
   return [heads = op.heads, &workspace](const Call& call) {
     const int64_t width = heads.keys * heads.size;
     workspace.pool.run(std::ssize(call.step.rows), [&](int64_t t, int worker) {
-      write_token(workspace.kernels, heads, call.step.rows[t], call.in[0].floats() + t * width,
+      write_token(workspace.kernels, heads, 0, heads.keys, call.step.rows[t], call.in[0].floats() + t * width,
                   call.in.back().floats() + t * width, call.out[0], workspace.own[worker].as<std::byte>());
     });
   };
@@ -91,7 +92,12 @@ Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity
     const int64_t query_width = heads.queries * heads.size, key_width = heads.keys * heads.size;
     float *queries = call.out[0].floats(), *keys = workspace.between.as<float>(), *values = keys + tokens * key_width;
     qkv->project(assignment, {queries, keys, values});
-    workspace.pool.run(tokens, [&](int64_t t, int worker) {
+    // Each part works out the angles anew, so a token's heads are divided only among threads that would be idle.
+    const int64_t parts = std::clamp<int64_t>(workspace.pool.size() / (2 * tokens), 1, heads.keys);
+    workspace.pool.run(tokens * parts, [&](int64_t task, int worker) {
+      const int64_t t = task / parts, part = task % parts;
+      const int64_t first = heads.keys * part / parts, end = heads.keys * (part + 1) / parts;
+      const auto own_heads = [&](float* x, int64_t size) { return std::span(x + first * size, x + end * size); };
       const Row& row = call.step.rows[t];
       const auto finish_heads = [&](std::span<float> x, const std::optional<ops::RmsNorm>& head_norm) {
         for (size_t at = 0; head_norm && at < x.size(); at += heads.size) {
@@ -99,9 +105,9 @@ Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity
         }
         if (rope) reference::rope(*rope, row.position, x);
       };
-      finish_heads(std::span(queries + t * query_width, query_width), query_norm);
-      finish_heads(std::span(keys + t * key_width, key_width), key_norm);
-      write_token(workspace.kernels, heads, row, keys + t * key_width, values + t * key_width, call.out[1],
+      finish_heads(own_heads(queries + t * query_width, query_width / heads.keys), query_norm);
+      finish_heads(own_heads(keys + t * key_width, heads.size), key_norm);
+      write_token(workspace.kernels, heads, first, end, row, keys + t * key_width, values + t * key_width, call.out[1],
                   workspace.own[worker].as<std::byte>());
     });
   };
