@@ -3,6 +3,7 @@
 #include <gmock/gmock.h>
 #include <rapidcheck/gtest.h>
 
+#include <fstream>
 #include <numeric>
 
 #include "engine/core/memory.h"
@@ -88,6 +89,24 @@ TEST(Tensor, KeepsItsFileAndCanBeReadAfterARelease) {
   tensor.release(1, 1, 2);
   tensor.transposed().release(1, 999, 1);
   EXPECT_EQ(tensor.decode(), values);
+}
+
+// A fault maps the pages around it too, which include some that were released.
+TEST(MappedFile, LeavesNothingResidentAfterItIsReadAndReleasedInPieces) {
+  constexpr size_t kPiece = 300'000, kPieces = 20;
+  const testing::TempDir folder;
+  const std::filesystem::path path = folder.write("pieces", std::string(kPiece * kPieces, 'x'));
+  const MappedFile file(path);
+  for (size_t at = 0; at < kPiece * kPieces; at += kPiece) {
+    ASSERT_EQ(file.text().substr(at, kPiece), std::string(kPiece, 'x'));
+    file.release(&file.bytes()[at], kPiece);
+  }
+  std::ifstream maps("/proc/self/smaps");
+  std::string word;
+  while (maps >> word && !word.ends_with("/pieces")) continue;
+  while (maps >> word && word != "Rss:") continue;
+  ASSERT_TRUE(maps >> word);
+  EXPECT_EQ(word, "0");
 }
 
 TEST(MappedFile, NamesWhatItCannotOpen) {

@@ -133,6 +133,16 @@ TEST_P(EachFamily, RepeatsToTheBitWhateverTheTrafficThreadsAndSteps) {
   }
 }
 
+// One prompt is short enough to run before all is packed, and the other is not.
+TEST_P(EachFamily, RepeatsToTheBitAfterAnEarlyStart) {
+  Engine loaded({.model = model(GetParam()), .threads = 1});
+  const std::vector<Result> alone = one_by_one(loaded);
+  for (const size_t index : {0, 3}) {
+    Engine early({.model = model(GetParam()), .threads = 3, .early_start = true});
+    expect_identical(collect(early.submit(traffic()[index])), alone[index]);
+  }
+}
+
 TEST_P(EachFamily, RepeatsToTheBitUnderPreemption) {
   Engine lone({.model = model(GetParam()), .threads = 1, .speculation = false});
   Engine engine({.model = model(GetParam()),
