@@ -6,7 +6,5 @@ add_executable(conclave ${sources})
 target_link_libraries(conclave PRIVATE conclave_server conclave_hub CLI11::CLI11 PkgConfig::libedit)
 conclave_compile_options(conclave)
 set_target_properties(conclave PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
-# Flags are parsed once, and optimising CLI11 takes longer than any other file.
-set_source_files_properties(main.cpp PROPERTIES COMPILE_OPTIONS -O0)
 set_source_files_properties(main.cpp bench_records.cpp PROPERTIES COMPILE_DEFINITIONS
                                                                   CONCLAVE_VERSION="${PROJECT_VERSION}")
