@@ -2,6 +2,7 @@
 
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/cpu/projection.h"
+#include "engine/kernels/cpu/turns.h"
 #include "engine/kernels/reference/rows.h"
 
 namespace conclave::cpu {
@@ -80,7 +81,8 @@ Kernel build(const ops::CacheWrite& op, Workspace& workspace, const Sizes&) {
 Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity) {
   const auto qkv = share(Projection({&op.query, &op.key, &op.value}, workspace, capacity.tokens));
   workspace.between.reserve(2 * capacity.tokens * op.key.weight.rows * sizeof(float));
-  workspace.reserve_own(std::max(op.norm.weight.size() * sizeof(float), scratch_bytes(op.heads)));
+  workspace.reserve_own(
+      std::max({op.norm.weight.size() * sizeof(float), scratch_bytes(op.heads), op.rope ? turns_bytes(*op.rope) : 0}));
   return [qkv, norm = op.norm, query_norm = op.query_norm, key_norm = op.key_norm, rope = op.rope, heads = op.heads,
           &workspace](const Call& call) {
     const int64_t tokens = std::ssize(call.step.rows), width = std::ssize(norm.weight);
@@ -99,11 +101,12 @@ Kernel build(const ops::NormQkv& op, Workspace& workspace, const Sizes& capacity
       const int64_t first = heads.keys * part / parts, end = heads.keys * (part + 1) / parts;
       const auto own_heads = [&](float* x, int64_t size) { return std::span(x + first * size, x + end * size); };
       const Row& row = call.step.rows[t];
+      const Turns turns = rope ? turns_at(*rope, row.position, workspace.own[worker].as<float>()) : Turns{};
       const auto finish_heads = [&](std::span<float> x, const std::optional<ops::RmsNorm>& head_norm) {
         for (size_t at = 0; head_norm && at < x.size(); at += heads.size) {
           workspace.kernels.rms_norm(&x[at], head_norm->weight.data(), head_norm->epsilon, heads.size, &x[at]);
         }
-        if (rope) reference::rope(*rope, row.position, x);
+        if (rope) workspace.kernels.turn(turns, std::ssize(x) / rope->head_size, x.data());
       };
       finish_heads(own_heads(queries + t * query_width, query_width / heads.keys), query_norm);
       finish_heads(own_heads(keys + t * key_width, heads.size), key_norm);

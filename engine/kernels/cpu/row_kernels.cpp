@@ -2,7 +2,7 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/kernels/cpu/kernels.h"
-#include "engine/kernels/reference/rows.h"
+#include "engine/kernels/cpu/turns.h"
 
 namespace conclave::cpu {
 namespace {
@@ -100,12 +100,14 @@ Kernel build(const ops::WeightedSum& op, Workspace& workspace, const Sizes&) {
 }
 
 Kernel build(const ops::Rope& op, Workspace& workspace, const Sizes&) {
+  workspace.reserve_own(turns_bytes(op));
   return [op, &workspace](const Call& call) {
     const int64_t tokens = std::ssize(call.step.rows), width = call.in[0].elements / tokens;
-    workspace.pool.run(tokens, [&](int64_t t, int) {
-      const std::span row(call.out[0].floats() + t * width, width);
-      std::copy_n(call.in[0].floats() + t * width, width, row.begin());
-      reference::rope(op, call.step.rows[t].position, row);
+    workspace.pool.run(tokens, [&](int64_t t, int worker) {
+      float* row = call.out[0].floats() + t * width;
+      std::copy_n(call.in[0].floats() + t * width, width, row);
+      const Turns turns = turns_at(op, call.step.rows[t].position, workspace.own[worker].as<float>());
+      workspace.kernels.turn(turns, width / op.head_size, row);
     });
   };
 }

@@ -49,6 +49,15 @@ struct ProductKernels {
   void (*multiply)(const PanelProduct&);
 };
 
+// RoPE's turns at one position. Where neighbours are paired, each has an entry, and the first one's sine is negated.
+struct Turns {
+  int64_t head_size;
+  int64_t pairs;
+  bool neighbours;
+  const float* cosines;
+  const float* sines;
+};
+
 // A convolution of some channels of one sequence. Every pointer is at the first of them, and has rows of `channels`.
 struct ConvolutionRun {
   int64_t channels;
@@ -82,6 +91,7 @@ struct VectorKernels {
   const char* name;
   const ProductKernels& (*products)(int format);  // Takes a WeightFormat::index.
   void (*rms_norm)(const float* x, const float* weight, float epsilon, int64_t size, float* out);
+  void (*turn)(const Turns&, int64_t heads, float* x);
   void (*glu)(const Activation&, const float* gate, const float* up, int64_t size, float* out);
   // Rounds to codes within `limit`, whose dot product with any other such row fits 32 bits, and gives their scale.
   // The codes come in runs of kSquare, `stride` apart, and zeros fill the last.

@@ -2,7 +2,7 @@
 
 namespace conclave::cpu::CONCLAVE_ISA {
 
-extern const VectorKernels kKernels = {
-    HWY_STR(CONCLAVE_ISA), products, rms_norm, glu, to_wide_codes, attend, merge, convolve, scan};
+extern const VectorKernels kKernels = {HWY_STR(CONCLAVE_ISA), products, rms_norm, turn,     glu,
+                                       to_wide_codes,         attend,   merge,    convolve, scan};
 
 }  // namespace conclave::cpu::CONCLAVE_ISA

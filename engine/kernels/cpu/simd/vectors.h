@@ -91,6 +91,7 @@ HWY_INLINE Floats sigmoid(Floats x) {
 
 const ProductKernels& products(int format);
 void rms_norm(const float* x, const float* weight, float epsilon, int64_t size, float* out);
+void turn(const Turns& turns, int64_t heads, float* x);
 void glu(const Activation& activation, const float* gate, const float* up, int64_t size, float* out);
 float to_wide_codes(const float* x, int64_t size, float limit, int16_t* codes, int64_t stride);
 void attend(const AttentionProduct& product);
