@@ -61,7 +61,7 @@ class Prefetcher {
   }
 
  private:
-  const std::byte* parts_[2 * kBlockPages];
+  const std::byte* parts_[3 * kBlockPages];
   const std::byte *at_ = nullptr, *end_ = nullptr;
   int count_ = 0, next_ = 0;
   int64_t part_bytes_ = 0, pace_ = 0;
@@ -116,14 +116,16 @@ class Block {
     start_ = first_page * kPageTokens;
     count_ = HWY_MIN(end_page, next_page) - first_page;
     const auto page_at = [&](int32_t index) { return p.head + p.pages[index] * p.page_stride; };
-    for (int i = 0; i < count_; ++i) {
-      pages_[i] = page_at(first_page + i);
-      if (!layout_.latent) ahead_.add(pages_[i] + layout_.values_offset);
-    }
+    for (int i = 0; i < count_; ++i) pages_[i] = page_at(first_page + i);
+
+    // The block before this one, if there is one, has asked for the keys.
+    for (int i = 1; i < count_ && p.begin[0] >= p.block_start; ++i) ahead_.add(pages_[i]);
+    for (int i = 0; i < count_ && !layout_.latent; ++i) ahead_.add(pages_[i] + layout_.values_offset);
     for (int32_t i = next_page; i < HWY_MIN(end_page, next_page + kBlockPages); ++i) ahead_.add(page_at(i));
+    // There is a step for each square of each tile, and for each row in each stage of the softmax.
     const int64_t tiles = (p.rows + kPairTileRows - 1) / kPairTileRows;
-    ahead_.start(layout_.part_bytes,
-                 count_ * tiles * (layout_.key_width + (end_page > next_page) * layout_.value_width) / kPairTileLanes);
+    const int64_t width = layout_.key_width + (end_page > next_page ? layout_.value_width : 0);
+    ahead_.start(layout_.part_bytes, count_ * tiles * width / kPairTileLanes + 4 * p.rows);
   }
 
   void attend() {
@@ -200,6 +202,7 @@ class Block {
   // Also hides from each row what it does not see. Each of these stages takes all rows, whose latencies then overlap.
   HWY_NOINLINE void find_highest() {
     for (int r = 0, last = positions(); r < p_.rows; ++r) {
+      ahead_.step();
       float* scores = scratch_.scores[r];
       fill_outside(scores, p_.begin[r], p_.end[r], -__FLT_MAX__);
       Floats peaks[kSquareVectors];
@@ -217,6 +220,7 @@ class Block {
   HWY_NOINLINE void weigh() {
     constexpr int kCount = HWY_MIN(kSquareVectors, 4);
     for (int r = 0, last = positions(); r < p_.rows; ++r) {
+      ahead_.step();
       float *scores = scratch_.scores[r], *partial = p_.partials + r * layout_.partial_floats;
       const Floats highest = splat(partial[layout_.highest_index]);
       Floats sum = splat(0);
@@ -250,6 +254,7 @@ class Block {
     constexpr float kLargestSum = INT32_MAX / kValueLimit - kAttentionBlock;
     const float* scales = scratch_.value_scales;
     for (int r = 0, last = positions(); r < p_.rows; ++r) {
+      ahead_.step();
       const float* weights = scratch_.scores[r];
       Floats peaks[] = {splat(0), splat(0)}, sums[] = {splat(0), splat(0)};
       for (int at = 0; at < last; at += kSquare) {
@@ -269,6 +274,7 @@ class Block {
   HWY_NOINLINE void round_weights() {
     const float* scales = scratch_.value_scales;
     for (int r = 0, rows = p_.rows, last = positions(); r < rows; ++r) {
+      ahead_.step();
       const float* weights = scratch_.scores[r];
       const Floats factor = splat(1 / scratch_.weight_scales[r]);
       int16_t* codes = scratch_.weights + r * kSquare;
