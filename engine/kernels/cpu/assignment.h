@@ -6,8 +6,8 @@
 
 namespace conclave::cpu {
 
-// The most inputs that pass over a panel together.
-inline constexpr int kMaxGroupRows = 160;
+// The most inputs that pass over a panel together. Twice as many outgrow a second-level cache of 512 KiB.
+inline constexpr int kMaxGroupRows = 80;
 
 // A step's tokens, grouped by expert. A dense product has one expert, which all tokens go to.
 struct Assignment {

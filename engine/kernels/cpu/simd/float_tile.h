@@ -15,6 +15,8 @@ inline constexpr int kRun = 4;  // Columns that are read together.
 template <class Block, int kBlockValues = kFloatBlock>
 struct FloatReader {
   static constexpr int kValues = kBlockValues;
+  // With sixteen registers, BF16 needs one for its mask.
+  static constexpr int kInputs = kFloatTileInputs - (kLanes == 8 && std::is_same_v<Block, blocks::BF16>);
   static constexpr size_t kBytes = kValues * kPanelRows * sizeof(Block);
 
   HWY_INLINE explicit FloatReader(const std::byte* block) : data(block) {}
@@ -24,6 +26,7 @@ struct FloatReader {
     const std::byte* run = data + start * kPanelRows * sizeof(Block);
     if constexpr (std::is_same_v<Block, blocks::BF16>) {
       // Two columns share a word, which a shift or a mask makes a float.
+      asm volatile("" : "+r"(run));  // Unless it must load the word anew, the compiler keeps it and spills sums.
       const Ints pair =
           hn::LoadU(kI32, reinterpret_cast<const int32_t*>(run) + column / 2 * kPanelRows + part * kLanes);
       return hn::BitCast(kF32, column % 2 ? pair & hn::Set(kI32, -0x10000) : hn::ShiftLeft<16>(pair));
@@ -37,7 +40,7 @@ struct FloatReader {
 
 // Codes go by way of halves, whose subnormals convert at full speed. Packing has moved any NaN into its block's scale.
 struct Fp8Reader {
-  static constexpr int kValues = blocks::FP8::kValues;
+  static constexpr int kValues = blocks::FP8::kValues, kInputs = kFloatTileInputs;
   static constexpr size_t kBytes = kPanelRows * sizeof(blocks::FP8);
 
   HWY_INLINE explicit Fp8Reader(const std::byte* block) : codes(block + offsetof(blocks::FP8, codes) * kPanelRows) {

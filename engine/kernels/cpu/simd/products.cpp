@@ -21,7 +21,7 @@ void copy_inputs(const float* x, int64_t columns, std::byte* out) {
 template <class Packed, class Shared = Packed>
 struct FloatProduct {
   static constexpr const char* kArithmetic = "f32";
-  static constexpr int kInputs = kFloatTileInputs, kGroups = 1;
+  static constexpr int kInputs = Packed::kInputs, kGroups = 1, kLeadInputs = 0;
   static constexpr size_t kBlockBytes = Packed::kBytes, kChunkBlockBytes = Shared::kBytes;
   static constexpr size_t kInputBytes = Packed::kValues * sizeof(float), kHeaderBytes = 0;
   static constexpr bool kScaledByRow = false;
@@ -32,13 +32,10 @@ struct FloatProduct {
   template <int kCount>
   using Chunked = FloatTile<Shared, kCount>;
 
-  static const std::byte* run_first(Tile tile) {
-    if constexpr (!std::is_same_v<Packed, Shared>) {
-      widen<Packed>(tile.weights, tile.blocks, reinterpret_cast<float*>(tile.unpacked));
-      tile.weights = tile.unpacked;
-    }
-    Chunked<kInputs>::run(tile);
-    return tile.weights;
+  static const std::byte* ready_chunk(const Tile& tile) {
+    if constexpr (std::is_same_v<Packed, Shared>) return tile.weights;
+    widen<Packed>(tile.weights, tile.blocks, reinterpret_cast<float*>(tile.unpacked));
+    return tile.unpacked;
   }
 };
 
@@ -46,7 +43,7 @@ template <class Block>
 struct IntegerProduct {
   static constexpr Scheme kScheme = Reader<Block>::kScheme;
   static constexpr const char* kArithmetic = "int8";
-  static constexpr int kInputs = kTileInputs, kGroups = kScheme.groups();
+  static constexpr int kInputs = kTileInputs, kGroups = kScheme.groups(), kLeadInputs = kInputs;
   static constexpr size_t kBlockBytes = Reader<Block>::kBytes, kChunkBlockBytes = Unpacked<kScheme>::kBytes;
   static constexpr size_t kInputBytes = sizeof(InputBlock<kScheme>), kHeaderBytes = kUnitBytes;
   static constexpr bool kScaledByRow = kScheme.scaled_by_row();
@@ -57,9 +54,9 @@ struct IntegerProduct {
   template <int kCount>
   using Chunked = IntegerTile<Unpacked<kScheme>, kCount>;
 
-  // Runs a chunk's first tile, which is a full one, and gives the weights as the others read them.
-  static const std::byte* run_first(const Tile& tile) {
-    IntegerTile<Reader<Block>, kInputs, true>::run(tile);
+  // Gives the weights as `Chunked` reads them, and on the way multiplies them by the first kLeadInputs.
+  static const std::byte* ready_chunk(const Tile& tile) {
+    IntegerTile<Reader<Block>, kLeadInputs, true>::run(tile);
     return tile.unpacked;
   }
 };
@@ -77,7 +74,7 @@ void stream(const PanelProduct& p, Tile tile) {
 template <class Product>
 void share_chunks(const PanelProduct& p, Tile tile) {
   static_assert(kChunkBytes + Product::kChunkBlockBytes <= kUnpackBytes);
-  constexpr int kInputs = Product::kInputs;
+  constexpr int kInputs = Product::kInputs, kLead = Product::kLeadInputs;
   const int tiles = (p.count + kInputs - 1) / kInputs;
   const int64_t bytes = tiles > kFewTiles ? kChunkBytes : kChunkBytes / 2;
   const int64_t longest = HWY_MAX((bytes + Product::kChunkBlockBytes / 2) / Product::kChunkBlockBytes, 1);
@@ -93,11 +90,11 @@ void share_chunks(const PanelProduct& p, Tile tile) {
       for (int i = first; i < first + count; ++i)
         __builtin_prefetch(p.target.start + p.target.rows[i] * p.target.stride, 1);
     };
-    move_to(0, kInputs);
-    tile.weights = Product::run_first(tile);
-    for_each_tile<kInputs>(p.count - kInputs, [&](int first, auto count) {
-      move_to(kInputs + first, count);
-      tile.upcoming += tile.upcoming_stride * tile.blocks * Product::kGroups;
+    move_to(0, kLead);
+    tile.weights = Product::ready_chunk(tile);
+    for_each_tile<kInputs>(p.count - kLead, [&](int first, auto count) {
+      move_to(kLead + first, count);
+      if (kLead + first > 0) tile.upcoming += tile.upcoming_stride * tile.blocks * Product::kGroups;
       Product::template Chunked<count>::run(tile);
     });
     tile.inputs += tile.blocks * Product::kInputBytes;
