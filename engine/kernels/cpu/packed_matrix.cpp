@@ -17,11 +17,11 @@ using Rows = const std::byte* [kPanelRows];
 using Words = uint32_t __attribute__((vector_size(16)));
 using Halves = uint16_t __attribute__((vector_size(16)));
 
-std::pair<Words, Words> zip(Words a, Words b) {
+std::array<Words, 2> zip(Words a, Words b) {
   return {__builtin_shufflevector(a, b, 0, 4, 1, 5), __builtin_shufflevector(a, b, 2, 6, 3, 7)};
 }
 
-std::pair<Halves, Halves> zip(Halves a, Halves b) {
+std::array<Halves, 2> zip(Halves a, Halves b) {
   return {__builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11),
           __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15)};
 }
@@ -37,8 +37,11 @@ void transpose(const std::byte* const* rows, size_t offset, std::byte* out) {
   for (int round = 0; round < kRounds; ++round) {
     const std::array before = square;
 #pragma GCC unroll 4
-    for (int i = 0; i < kLanes; i += 2)
-      std::tie(square[i], square[i + 1]) = zip(before[i / 2], before[(i + kLanes) / 2]);
+    for (int i = 0; i < kLanes; i += 2) {
+      const std::array zipped = zip(before[i / 2], before[(i + kLanes) / 2]);
+      square[i] = zipped[0];
+      square[i + 1] = zipped[1];
+    }
   }
 #pragma GCC unroll 8
   for (int i = 0; i < kLanes; ++i)
