@@ -46,10 +46,11 @@ class IntegerTile {
   static constexpr int kGroups = kScheme.groups(), kSteps = kScheme.steps(), kPairs = kScheme.pairs();
   static constexpr int kRoundGroups = Weights::kRoundGroups, kRoundSteps = kRoundGroups * kSteps;
   static constexpr int kRounds = kGroups / kRoundGroups;
-  // For each round. Unpacked weights serve two tiles or more, and each fetches its share of the next ones.
-  static constexpr int kPrefetchLines = Weights::kPacked ? (Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64
-                                        : kScheme.zero == 128 ? 5
-                                                              : kSteps / 4 + 1;
+  // For each round. A chunk serves two tiles or more, and each fetches its share of the next. That is at most half of a
+  // packed round, which for unpacked weights is judged by the size of their codes.
+  static constexpr int kSharedLines = kScheme.zero == kWholeBytes.zero && kScheme.zero != 0 ? 5 : kSteps / 4 + 1;
+  static constexpr int kPrefetchLines =
+      Weights::kPacked ? (Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64 : kSharedLines;
   // Left to itself, the compiler keeps a few of too many totals in registers, and spills the codes for them.
   static constexpr bool kTotalsFit = !kChainsInHalves || kInputs * kParts <= 4;
   using Input = InputBlock<kScheme>;
