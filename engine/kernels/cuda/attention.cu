@@ -333,9 +333,7 @@ Kernel build(const ops::Attention& op, Setup& setup) {
     a.queries = call.in[0].floats();
     a.cache = static_cast<const uint4*>(call.in[1].data);
     a.out = call.out[0].floats();
-    const int64_t shortest_run =
-        std::max<int64_t>(a.step.tokens - int64_t{a.step.sequences - 1} * a.step.longest_run, 1);
-    if (shortest_run * a.group <= narrow_rows) launch_variant(context, variants.narrow, a, 1, narrow_rows);
+    if (a.step.shortest_run() * a.group <= narrow_rows) launch_variant(context, variants.narrow, a, 1, narrow_rows);
     if (a.step.longest_run * a.group > narrow_rows) launch_variant(context, variants.wide, a, narrow_rows + 1, kAny);
   };
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <compare>
 #include <cstdint>
 
@@ -29,6 +30,9 @@ struct Outline {
   int32_t sequences = 0;
   int32_t longest_run = 0;  // The most rows that one sequence has.
   int32_t context = 0;      // A power of two above every position.
+
+  // No sequence has fewer rows.
+  int64_t shortest_run() const { return std::max<int64_t>(tokens - int64_t{sequences - 1} * longest_run, 1); }
 
   auto operator<=>(const Outline&) const = default;
 };

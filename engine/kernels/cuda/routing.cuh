@@ -4,6 +4,7 @@
 
 #include "engine/kernels/cuda/activation.cuh"
 #include "engine/kernels/cuda/context.h"
+#include "engine/kernels/cuda/ordered_key.cuh"
 #include "engine/kernels/cuda/warp.cuh"
 
 namespace conclave::cuda {
@@ -31,13 +32,6 @@ struct Router {
   const float* logit_bias;
   const float* choice_bias;
 };
-
-// Orders as the scores do. NaN comes above all, so that it is chosen and shows in the weights. The lowest key, that of
-// minus infinity, is far above kMaxExperts.
-__device__ __forceinline__ uint32_t ordered_key(float score) {
-  const uint32_t bits = __float_as_uint(score + 0.0F);  // The sum makes both zeros the same.
-  return (bits & 0x7FFFFFFF) > 0x7F800000 ? 0xFFFFFFFF : bits >> 31 ? ~bits : bits | 0x80000000;
-}
 
 // The floats of shared memory that a warp needs to mask groups.
 constexpr int group_floats(int experts, const Routing::Groups& groups) {

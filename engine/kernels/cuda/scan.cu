@@ -106,8 +106,7 @@ Kernel build(const ops::Scan& op, Setup& setup) {
     s.dt = call.in[1].floats();
     s.out = call.out[0].floats();
     s.states = call.out[1].floats();
-    const int64_t shortest_possible = step.tokens - int64_t{step.sequences - 1} * step.longest_run;
-    if (shortest_possible < s.least_chunked_run) scan_short_runs(context, s);
+    if (step.shortest_run() < s.least_chunked_run) scan_short_runs(context, s);
     if (step.longest_run >= s.least_chunked_run) scan_long_runs(context, s);
   };
 }

@@ -6,6 +6,7 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/kernels/cuda/launch.cuh"
+#include "engine/kernels/cuda/ordered_key.cuh"
 #include "engine/kernels/cuda/shortlist.h"
 
 namespace conclave::cuda {
@@ -31,17 +32,7 @@ struct Selection {
   Shortlist::Order orders[kRowsPerLaunch];
 };
 
-// Keys rank as their logits do, with the two zeros equal and NaN highest. No logit has the key of a missing one.
-constexpr uint32_t kSign = 0x80000000;
-constexpr uint32_t kMissing = 0;
-
-__device__ __forceinline__ uint32_t key_of(float logit) {
-  const uint32_t bits = __float_as_uint(logit);
-  if ((bits & ~kSign) > 0x7F800000) return ~uint32_t{0};
-  return bits > kSign ? ~bits : bits | kSign;
-}
-
-__device__ __forceinline__ float logit_of(uint32_t key) { return __uint_as_float(key & kSign ? key ^ kSign : ~key); }
+constexpr uint32_t kMissing = 0;  // No logit has this key.
 
 // A warp for each stretch.
 __global__ void __launch_bounds__(kScanWarps* kWarp) scan_logits(Selection s, Turn turn) {
@@ -59,14 +50,14 @@ __global__ void __launch_bounds__(kScanWarps* kWarp) scan_logits(Selection s, Tu
   uint32_t kept = 0;
 #pragma unroll
   for (int g = 0; g < kStretchGroups; ++g) {
-    const uint32_t key = __reduce_max_sync(kAllLanes, key_of(values[g]));
+    const uint32_t key = __reduce_max_sync(kAllLanes, ordered_key(values[g]));
     if (g == lane) kept = key;
   }
   const int place = row * s.stretch_count + stretch;
   s.group_keys[place * kStretchGroups + lane] = kept;
   if (scale == 0) return;
 
-  const float highest = logit_of(__reduce_max_sync(kAllLanes, kept));
+  const float highest = value_of_key(__reduce_max_sync(kAllLanes, kept));
   const float base = highest == -INFINITY ? 0 : highest;
   float sum = 0, scaled_sum = 0;
 #pragma unroll
@@ -190,13 +181,13 @@ __global__ void __launch_bounds__(kSelectThreads) select_logits(Selection s, Tur
   // Keys are made in a pass of their own, so that no load waits for the one before it.
   fill_keys(keys, chosen * kGroup, [&](int i) { return __float_as_uint(logits[min(token_at(i), width - 1)]); });
   for (int i = threadIdx.x; i < chosen * kGroup; i += kSelectThreads) {
-    keys[i] = token_at(i) < width ? key_of(__uint_as_float(keys[i])) : kMissing;
+    keys[i] = token_at(i) < width ? ordered_key(__uint_as_float(keys[i])) : kMissing;
   }
   __syncthreads();
   select_keys(keys, chosen * kGroup, count, memory.places, memory);
   for (int i = threadIdx.x; i < count; i += kSelectThreads) {
     const int place = memory.places[i];
-    s.best[row * kLongestShortlist + i] = {token_at(place), logit_of(keys[place])};
+    s.best[row * kLongestShortlist + i] = {token_at(place), value_of_key(keys[place])};
   }
 }
 
