@@ -226,6 +226,19 @@ TEST_P(BackendTest, RowsAreCutJoinedMultipliedAndNormedInGroups) {
   check({joined, g.multiply(x, joined), g.rms_norm(x, weights.normal(70), 1e-5F, 5)}, 130, 1e-6);
 }
 
+// Some experts get more rows than a GPU's block can hold at this length, and some fewer.
+TEST_P(BackendTest, ExpertsWithLongRowsAndUnevenShares) {
+  for (const auto& [format, columns] : {std::pair{"MXFP4", 1504}, {"Q4_K", 4352}, {"Q8_0", 2880}}) {
+    SCOPED_TRACE(format);
+    const int tokens = 16, experts = 4;
+    const Routing routing{.experts = experts, .top_k = 2, .logit_bias = {3, 0.5F, 0, -1}};
+    const auto [ids, gates] = g.route(input(tokens, experts), routing);
+    const Linear linear = weights.linear(weight_format(format), 20, columns, experts);
+    const ValueId results = g.expert_matmul(input(tokens, columns), ids, linear);
+    check({g.weighted_sum(results, gates)}, tokens, tolerance_for(weight_format(format)));
+  }
+}
+
 TEST_P(BackendTest, ExpertBlockWithMixedFormatsAndASharedExpert) {
   const std::span<const WeightFormat> formats = weight_formats();
   for (size_t f = 0; f < formats.size(); ++f) {

@@ -20,6 +20,18 @@ __device__ __forceinline__ Floats<kCount> load_floats(const float* from) {
   }
 }
 
+// Past the first-level cache, for what other blocks of this launch wrote.
+template <int kCount>
+__device__ __forceinline__ Floats<kCount> load_fresh(const float* from) {
+  if constexpr (kCount == 4) {
+    const float4 four = __ldcg(reinterpret_cast<const float4*>(from));
+    return {four.x, four.y, four.z, four.w};
+  } else {
+    static_assert(kCount == 1);
+    return {__ldcg(from)};
+  }
+}
+
 // Zeros unless `wanted`, and then nothing is read.
 template <int kCount>
 __device__ __forceinline__ Floats<kCount> load_floats_if(bool wanted, const float* from) {

@@ -12,6 +12,8 @@
 namespace conclave::cuda {
 
 inline constexpr int kMostHeadSize = 256;  // Attention refuses larger heads, unless they are latent.
+// A product has no registers to finish larger ones itself.
+inline constexpr int kMostSequelHeadSize = 128;
 
 struct Place {
   int position;
@@ -137,7 +139,7 @@ struct HeldHead {
 // By one whole warp. It costs one trip to memory.
 template <bool kCoded>
 __device__ __forceinline__ void finish_head(const HeadFinish& f, int token, int head, Place place) {
-  constexpr int kPairs = kMostHeadSize / (2 * kWarp);
+  constexpr int kPairs = kMostSequelHeadSize / (2 * kWarp);
   HeldHead<kPairs> held;
   held.load(f, token, head);
   float frequencies[kPairs];
@@ -235,6 +237,7 @@ __device__ __forceinline__ void finish_latent(const LatentTail& t, int token) {
     return;
   }
 
+#pragma unroll 1
   for (int pair = lane; 2 * pair < t.rotated; pair += kWarp) {
     const ColumnPair columns = t.rope.columns(pair);
     const float frequency = t.rope.frequency(pair);
@@ -244,6 +247,7 @@ __device__ __forceinline__ void finish_latent(const LatentTail& t, int token) {
                     t.rope.rotation(pair, frequency, place.position)(values));
       continue;
     }
+#pragma unroll 1
     for (int first = warp_index() * kAtOnce; first < t.heads; first += kQueryWarps * kAtOnce) {
       const size_t row = static_cast<size_t>(token) * t.heads + first;
       float2 values[kAtOnce];

@@ -7,6 +7,7 @@ namespace conclave::cuda {
 
 // A kernel starts while the one before it still runs, so that it can fetch its weights meanwhile. Every thread calls
 // wait() once, before it writes global memory or reads what that kernel wrote; all earlier kernels have ended.
+// A product may start sooner still: before the end of the kernel ahead of the one that rounds its operand.
 // What kernels write is never read through __restrict__ or __ldg, since such loads may move above the wait.
 struct Turn {
   uint64_t* stamp;

@@ -11,7 +11,6 @@ namespace {
 
 // Rows of more columns than this would crowd the weights out of the narrow kernel's shared memory.
 constexpr int kMostStagedColumns = 24 << 10;
-constexpr size_t kStaticSharedBytes = 2 << 10;
 
 // With choices at random.
 double matrices_in_use(const Job& job) {
@@ -46,7 +45,7 @@ int narrow_block_panels(std::span<const Job> jobs, const DeviceFacts& device) {
   for (; count < kNarrowWarps; count *= 2) {
     const int warp_tiles = jobs[0].matrix.tiles * count / kNarrowWarps;
     const double blocks_if_doubled = panels / count / 2 / device.processors;
-    if (warp_tiles >= 2 && blocks_if_doubled < (warp_tiles < 16 ? 2 : 16)) break;
+    if (warp_tiles >= 2 && blocks_if_doubled < (warp_tiles < 16 ? 2 : 4)) break;
   }
   return count;
 }
@@ -93,7 +92,6 @@ void prepare(Context& context, Scratch& scratch, std::span<Job> jobs, bool own_o
     preparation.operands[preparation.operand_count++] = operand;
   }
   Grouping& g = jobs[0].grouping;
-  g.settled = true;
   if (g.by_expert && g.tokens > 1) {
     // Taken even if unused, so that no step needs more scratch than a larger one.
     Item* items = scratch.take<Item>(jobs[0].matrix.experts + g.tokens * g.ways / kNarrowRows);
@@ -138,7 +136,8 @@ void multiply(Context& context, Scratch& scratch, const char* name, Product& pro
   }
   if (!staged) prepare(context, scratch, jobs, product.sequel == Product::Sequel::expert_sum, wide);
 
-  if (tokens <= kNarrowRows) return launch_narrow(context, launch, product);
+  const bool large_heads = product.sequel == Product::Sequel::heads && product.heads.size > kMostSequelHeadSize;
+  if (tokens <= kNarrowRows && !large_heads) return launch_narrow(context, launch, product);
   Product jobs_alone = product;
   jobs_alone.sequel = Product::Sequel::none;
   (wide ? launch_wide : launch_narrow)(context, launch, jobs_alone);

@@ -27,35 +27,38 @@ struct Stretch {
   }
 };
 
-template <class Block, int kDepth>
+// Takes `kRun` tiles at a time, which spreads the cost of keeping the ring.
+template <class Block, int kDepth, int kRun = 1>
 class TileReader {
   static constexpr int kTileBytes = codec_for<Block>().tile_bytes(), kOuterBytes = codec_for<Block>().outer_bytes();
+  static_assert(kDepth % kRun == 0);
 
  public:
   __device__ __forceinline__ explicit TileReader(const Stretch& s)
       : stretch_(s), next_(s.first + kDepth), from_(s.panel + next_ * kTileBytes + 16 * lane_index()) {}
 
-  // The oldest tile, which must have arrived for the whole warp.
-  __device__ __forceinline__ LaneTile<Block> read() const { return {oldest_tile(), oldest_outer()}; }
+  // A tile of the oldest run, which must have arrived for the whole warp.
+  __device__ __forceinline__ LaneTile<Block> read(int tile = 0) const {
+    return {oldest_tile() + tile * kTileBytes, oldest_outer() + tile * kOuterBytes};
+  }
 
-  // Once the whole warp has read that tile, starts another on its way to take its place.
+  // Once the whole warp has read that run, starts another on its way to take its place.
   __device__ __forceinline__ void advance() {
-    unsigned char *tile = oldest_tile(), *outer = oldest_outer();
-    const int at = 16 * lane_index();
-    const bool more = next_ < stretch_.end;
+    const int at = 16 * lane_index(), left = stretch_.end - next_;
 #pragma unroll
-    for (int start = 0; start < kTileBytes; start += 16 * kWarp) {
-      copy_async_if(more && (start + 16 * kWarp <= kTileBytes || start + at < kTileBytes), tile + start + at,
-                    from_ + start);
+    for (int start = 0; start < kRun * kTileBytes; start += 16 * kWarp) {
+      const int tile = kRun == 1 && start + 16 * kWarp <= kTileBytes ? 0 : (start + at) / kTileBytes;
+      copy_async_if(tile < kRun && tile < left, oldest_tile() + start + at, from_ + start);
     }
     if constexpr (kOuterBytes > 0) {
-      const unsigned char* all = stretch_.panel + stretch_.panel_tiles * kTileBytes + at;
-      copy_async_if(more && at < kOuterBytes, outer + at,
-                    all + static_cast<unsigned>(next_) / kTilesPerOuterScale * kOuterBytes);
+      const int tile = at / kOuterBytes;
+      const unsigned char* all = stretch_.panel + stretch_.panel_tiles * kTileBytes + at % kOuterBytes;
+      copy_async_if(tile < kRun && tile < left, oldest_outer() + at,
+                    all + static_cast<unsigned>(next_ + (kRun > 1 ? tile : 0)) / kTilesPerOuterScale * kOuterBytes);
     }
-    ++next_;
-    from_ += kTileBytes;
-    slot_ = slot_ == kDepth - 1 ? 0 : slot_ + 1;
+    next_ += kRun;
+    from_ += kRun * kTileBytes;
+    slot_ = slot_ == kDepth - kRun ? 0 : slot_ + kRun;
   }
 
   // Calls into L2 the tile that will be fetched after so many more.

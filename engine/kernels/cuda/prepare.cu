@@ -61,6 +61,8 @@ __device__ void sort_by_expert(const Grouping& g, int experts) {
 }
 
 __global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ Preparation p, Turn turn) {
+  // The product can fetch weights while the kernel ahead of this one ends, unless it has yet to learn whose.
+  if (!p.grouping.items) admit_next();
   turn.wait();
   int row = static_cast<int>(blockIdx.x) - (p.grouping.items ? 1 : 0);
   if (row < 0) return sort_by_expert(p.grouping, p.experts);
@@ -72,11 +74,11 @@ __global__ void __launch_bounds__(kThreads) prepare(const __grid_constant__ Prep
   if (threadIdx.x == 0) operand.scales[row] = scale;
 }
 
+template <int kCount>
 __global__ void __launch_bounds__(kThreads) add_experts(ExpertSum sum, Turn turn) {
   turn.wait();
-  for (int column = blockIdx.y * kThreads + threadIdx.x; column < sum.width; column += gridDim.y * kThreads) {
-    sum.write(blockIdx.x, column);
-  }
+  const int column = (blockIdx.y * kThreads + threadIdx.x) * kCount;
+  if (column < sum.width) sum.write<kCount>(blockIdx.x, column);
 }
 
 }  // namespace
@@ -92,8 +94,9 @@ void launch_preparation(Context& context, const Preparation& preparation) {
 }
 
 void launch_expert_sum(Context& context, const ExpertSum& sum) {
-  const int parts = sum.tokens < 8 * context.device.processors ? divide_up(sum.width, kThreads) : 1;
-  launch(context, {"expert sum", dim3(sum.tokens, parts), kThreads}, add_experts, sum);
+  const bool in_fours = sum.width % 4 == 0;
+  const int parts = divide_up(sum.width, kThreads * (in_fours ? 4 : 1));
+  launch(context, {"expert sum", dim3(sum.tokens, parts), kThreads}, in_fours ? add_experts<4> : add_experts<1>, sum);
 }
 
 }  // namespace conclave::cuda

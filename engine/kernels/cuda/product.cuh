@@ -70,7 +70,8 @@ struct Job {
 
   int first_block = 0;
   Divisor blocks_per_item;
-  int ring_depth = 0;
+  int ring_depth = 0;  // In tiles,
+  int ring_runs = 0;   // and in the runs that they are taken in.
 };
 
 // out = residual + scale * (the weighted sum of the experts' results + shared)
@@ -85,24 +86,38 @@ struct ExpertSum {
   int width;
   float scale;
 
+  // `width` and `column` are multiples of kCount.
+  template <int kCount>
   __device__ __forceinline__ void write(int token, int column) const {
     const size_t at = size_t{1} * token * width + column;
-    const float base = __ldcg(residual + at);
-    float sum = shared ? __ldcg(shared + at) : 0;
+    Floats<kCount> base = load_fresh<kCount>(residual + at),
+                   sum = shared ? load_fresh<kCount>(shared + at) : Floats<kCount>{};
     // In runs, so that the loads overlap.
     constexpr int kRun = 8;
+#pragma unroll 1
     for (int first = 0; first < top_k; first += kRun) {
-      float values[kRun], factors[kRun];
+      Floats<kCount> values[kRun];
+      float factors[kRun];
 #pragma unroll
       for (int i = 0; i < kRun; ++i) {
         const bool wanted = first + i < top_k;
-        values[i] = wanted ? __ldcg(results + size_t{1} * (first + i) * tokens * width + at) : 0;
+        values[i] =
+            wanted ? load_fresh<kCount>(results + size_t{1} * (first + i) * tokens * width + at) : Floats<kCount>{};
         factors[i] = wanted ? weights[token * top_k + first + i] : 0;
       }
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) sum += factors[i] * values[i];
+      for (int i = 0; i < kRun; ++i) add_scaled(sum, values[i], factors[i]);
     }
-    out[at] = base + scale * sum;
+    add_scaled(base, sum, scale);
+    store_floats(out + at, base);
+  }
+
+  // Every token's columns from `first` to `end`, by the whole block.
+  template <int kCount>
+  __device__ __forceinline__ void write_columns(int first, int end) const {
+    const int runs = (end - first) / kCount;
+#pragma unroll 1
+    for (int i = threadIdx.x; i < tokens * runs; i += blockDim.x) write<kCount>(i / runs, first + i % runs * kCount);
   }
 };
 
@@ -122,7 +137,8 @@ struct Product {
 
   int block_panels;  // A power of two.
   int job_blocks;
-  int ring_bytes;  // For each warp.
+  int ring_bytes;    // For each warp.
+  int staged_bytes;  // What a narrow block has for its rows of the operand.
 
   __device__ __forceinline__ const Job& job_of_block() const {
     const int block = blockIdx.x;
@@ -156,6 +172,7 @@ void multiply(Context& context, Scratch& scratch, const char* name, Product& pro
 
 // The kernels behind it. `shape` has the name and the weights' bytes.
 
+inline constexpr int kStaticSharedBytes = 2 << 10;  // That either kernel has at most.
 inline constexpr int kNarrowWarps = 8;
 inline constexpr int kNarrowRows = 16;
 inline constexpr int kWideRows = 128;

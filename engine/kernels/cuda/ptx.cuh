@@ -153,11 +153,19 @@ __device__ __forceinline__ void prefetch(const void* from, int bytes) {
 // The same for one address, by one thread.
 __device__ __forceinline__ void prefetch_line(const void* at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at)); }
 
-// Waits until the kernel before has ended, then lets the one after start. Before sm_90 kernels never overlap.
+// Lets the kernel after this one start. Before sm_90 kernels never overlap.
+__device__ __forceinline__ void admit_next() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+// Waits until the kernel before has ended, then admits the next.
 __device__ __forceinline__ void take_turn() {
 #if __CUDA_ARCH__ >= 900
-  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+  asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
+  admit_next();
 }
 
 __device__ __forceinline__ uint64_t nanoseconds() {

@@ -66,6 +66,9 @@ inline void prefetch(const void* from, int bytes) {
   if ((reinterpret_cast<uintptr_t>(from) | bytes) % 16 != 0) shim::fault("a prefetch is not aligned to 16 bytes");
 }
 
+// No more than two kernels overlap here.
+inline void admit_next() {}
+
 using shim::dynamic_shared;
 using shim::take_turn;
 
