@@ -47,8 +47,8 @@ class IntegerTile {
   static constexpr int kRoundGroups = Weights::kRoundGroups, kRoundSteps = kRoundGroups * kSteps;
   static constexpr int kRounds = kGroups / kRoundGroups;
   // For each round. A chunk serves two tiles or more, and each fetches its share of the next. That is at most half of a
-  // packed round, which for unpacked weights is judged by the size of their codes.
-  static constexpr int kSharedLines = kScheme.zero == kWholeBytes.zero && kScheme.zero != 0 ? 5 : kSteps / 4 + 1;
+  // packed round, which for unpacked weights is judged by their codes: whole bytes have a zero of 128.
+  static constexpr int kSharedLines = kScheme.zero == 128 ? 5 : kSteps / 4 + 1;
   static constexpr int kPrefetchLines =
       Weights::kPacked ? (Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64 : kSharedLines;
   // Left to itself, the compiler keeps a few of too many totals in registers, and spills the codes for them.
