@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "engine/runtime/devices.h"
+#include "cli/load_model.h"
 
 namespace conclave::cli {
 namespace {
@@ -33,7 +33,7 @@ std::vector<std::string> list_devices(const BenchSettings& settings) {
   std::vector<std::string> devices;
   for (const int64_t layers : settings.gpu_layers) {
     for (const std::string& named : settings.devices) {
-      const std::string device = layers == 0 && named == kAutomaticDevice ? "cpu" : named;
+      const std::string device = layers == 0 ? device_without_gpu_layers(named) : named;
       if (std::ranges::count(devices, device) == 0) devices.push_back(device);
     }
   }

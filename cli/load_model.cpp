@@ -4,6 +4,7 @@
 #include "cli/progress/progress_bar.h"
 #include "cli/terminal.h"
 #include "engine/formats/synthetic.h"
+#include "engine/runtime/devices.h"
 
 namespace conclave::cli {
 
@@ -51,6 +52,8 @@ std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch) {
   if (batch || micro_batch) return std::max(batch, micro_batch);
   return std::nullopt;
 }
+
+std::string device_without_gpu_layers(const std::string& device) { return device == kAutomaticDevice ? "cpu" : device; }
 
 void check_cache_types(const std::string& keys, const std::string& values) {
   if (keys != values)

@@ -107,7 +107,7 @@ void add_device_flags(CLI::App& command, EngineOptions& engine) {
       ->capture_default_str();
   // Options are read in the order of their definitions, so the device is known by now.
   const auto store_layers = [&engine](const std::string& layers) {
-    if (layers == "0" && engine.device == kAutomaticDevice) engine.device = "cpu";
+    if (layers == "0") engine.device = device_without_gpu_layers(engine.device);
   };
   command
       .add_option_function<std::string>("--n-gpu-layers,--gpu-layers", store_layers,
