@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <span>
@@ -83,6 +84,9 @@ class Queue {
 struct DeviceCost {
   uint64_t bytes = 0;         // Weights and scratch, but no values.
   std::vector<int> launches;  // For each node, in a step of one token.
+  // Neither the arena nor one layer's cache or state may be larger.
+  uint64_t largest_allocation = std::numeric_limits<uint64_t>::max();
+  bool in_host_memory = false;  // As with an integrated GPU, whose memory has other uses.
 };
 
 struct Graph;

@@ -4,7 +4,7 @@
 // of the group. A block takes a tile of those rows and a split of the keys that they see. The blocks work this out
 // themselves, since a recorded launch cannot know the sequences' lengths.
 
-#include "engine/kernels/cuda/device_step.h"
+#include "engine/graph/device_step.h"
 #include "engine/kernels/cuda/divisor.cuh"
 #include "engine/kernels/cuda/warp.cuh"
 

@@ -8,7 +8,7 @@
 
 #include "engine/graph/backend.h"
 #include "engine/kernels/cuda/device.h"
-#include "engine/kernels/cuda/device_step.h"
+#include "engine/graph/device_step.h"
 
 namespace conclave::cuda {
 

@@ -2,6 +2,7 @@
 
 #include <map>
 
+#include "engine/graph/device_profile.h"
 #include "engine/kernels/cuda/context.h"
 #include "engine/kernels/cuda/shortlist.h"
 
@@ -27,8 +28,7 @@ class DeviceQueue final : public Queue {
     std::vector<Launch> launches;
   };
 
-  void reserve_lists(size_t pages);
-  std::span<const int32_t> window_pages(const Row& first, const Row& last) const;
+  void reserve_lists(size_t bytes);
   void upload(const Step& step);
   void launch_all(const std::function<void()>& kernels);
   Recording record(const std::function<void()>& kernels);
@@ -36,18 +36,18 @@ class DeviceQueue final : public Queue {
 
   Context& context_;
   Sizes capacity_;
-  int64_t window_;
+  StepLists lists_;
   std::shared_ptr<std::byte> scratch_;
   std::shared_ptr<std::byte> host_lists_;
   std::shared_ptr<std::byte> device_lists_;
-  size_t page_capacity_ = 0;
+  size_t list_bytes_ = 0;
   std::map<Outline, Recording> recordings_;
   std::shared_ptr<std::byte> device_states_;
   std::shared_ptr<std::byte> results_;
   size_t result_bytes_ = 0;
   Shortlister shortlister_;
   std::shared_ptr<std::byte> stamps_;
-  std::map<std::pair<int64_t, std::string_view>, KernelTime> profile_;
+  DeviceProfile profile_;
 };
 
 }  // namespace conclave::cuda

@@ -1,12 +1,16 @@
 #pragma once
 
+// A step as the kernels of a GPU read it.
+
 #include <algorithm>
 #include <compare>
+#include <cstddef>
 #include <cstdint>
 
-#include "engine/core/token.h"
+#include "engine/graph/shape.h"
+#include "engine/graph/step.h"
 
-namespace conclave::cuda {
+namespace conclave {
 
 struct DeviceRow {
   Token token;
@@ -45,4 +49,28 @@ struct DeviceStep : Outline {
   const int32_t* pages = nullptr;
 };
 
-}  // namespace conclave::cuda
+// Lays out the lists of a step back to back, for one copy to a device.
+class StepLists {
+ public:
+  // `window` is the largest of the layers that use Row::window_pages, or zero.
+  StepLists(const Sizes& capacity, int64_t window) : capacity_(capacity), window_(window) {}
+
+  size_t bytes(const Step& step) const;
+
+  // Enough for any step in which no two sequences share a page.
+  size_t usual_bytes() const;
+
+  // Enough for any step of this outline.
+  size_t most_bytes(const Outline& outline) const;
+
+  // Writes the lists at `host`, and describes them as they will be once they are copied to `device`.
+  DeviceStep write(const Step& step, std::byte* host, const std::byte* device) const;
+
+ private:
+  std::span<const int32_t> window_pages(const Row& first, const Row& last) const;
+
+  Sizes capacity_;
+  int64_t window_;
+};
+
+}  // namespace conclave
