@@ -2,29 +2,15 @@
 
 #include <algorithm>
 #include <cstdlib>
-#include <initializer_list>
 
 #include "cli/hub/files.h"
 #include "cli/hub/strings.h"
+#include "engine/core/environment.h"
 
 namespace conclave::hub {
 namespace {
 
 namespace fs = std::filesystem;
-
-// The first of the variables that is not empty.
-std::string variable(std::initializer_list<const char*> names) {
-  for (const char* name : names)
-    if (const char* value = std::getenv(name); value && *value) return value;
-  return {};
-}
-
-fs::path path_variable(std::initializer_list<const char*> names, const fs::path& otherwise) {
-  std::string value = variable(names);
-  // No shell expands the tilde in a service file or a Dockerfile.
-  if (value == "~" || value.starts_with("~/")) value.replace(0, 1, variable({"HOME"}));
-  return value.empty() ? otherwise : fs::path(value);
-}
 
 bool is_true(const std::string& value) {
   const std::string word = lowercase(value);
@@ -34,8 +20,7 @@ bool is_true(const std::string& value) {
 }  // namespace
 
 Settings Settings::from_environment() {
-  const fs::path caches = path_variable({"XDG_CACHE_HOME"}, path_variable({"HOME"}, ".") / ".cache");
-  const fs::path home = path_variable({"HF_HOME"}, caches / "huggingface");
+  const fs::path home = path_variable({"HF_HOME"}, cache_folder() / "huggingface");
 
   Settings settings;
   settings.cache = path_variable({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub");

@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "engine/core/error.h"
-#include "engine/graph/graph.h"
+#include "engine/graph/dry_run.h"
 #include "engine/kernels/cuda/cache.h"
 #include "engine/kernels/cuda/kernels.h"
 #include "engine/kernels/cuda/queue.h"
@@ -107,19 +107,12 @@ std::unique_ptr<Queue> CudaBackend::open_queue(const Sizes& capacity) {
 
 std::optional<DeviceCost> CudaBackend::device_cost(const Graph& graph, const Sizes& capacity) const {
   cuda::Context dry{opened_ ? opened_->context.device : cuda::DeviceFacts{}};
-  dry.step = {{.tokens = 1, .outputs = 1, .sequences = 1, .longest_run = 1, .context = 1024}};
-  const Sizes one_token{1, 1, capacity.cache_tokens, capacity.sequences, capacity.window_tokens};
-  const auto buffers = [&](const std::vector<ValueId>& values) {
-    std::vector<Buffer> sized(values.size());
-    for (size_t i = 0; i < values.size(); ++i) sized[i].elements = elements(graph[values[i]].shape).at(one_token);
-    return sized;
-  };
-
+  dry.step = {kOneToken};
   DeviceCost cost;
   size_t scratch_bytes = 0;
   for (const Node& node : graph.nodes) {
     cuda::Setup setup(dry, capacity, nullptr);
-    build_kernel(node.op, setup)({Step{}, buffers(node.inputs), buffers(node.outputs)});
+    call_dry(build_kernel(node.op, setup), graph, node, capacity);
     cost.launches.push_back(std::exchange(dry.launches, {}).size());
     cost.bytes += setup.kept_bytes;
     scratch_bytes = std::max(scratch_bytes, setup.scratch_bytes);

@@ -4,6 +4,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "engine/graph/interleaving.h"
 #include "engine/kernels/cuda/kernels.h"
 #include "engine/kernels/cuda/product.cuh"
 
@@ -132,13 +133,7 @@ Kernel build(const ops::HeadMatmul& op, Setup& setup) {
   });
 }
 
-std::optional<std::string> refusal(const ops::GateUp& op) {
-  if (!op.up || op.up->weight.format == op.gate.weight.format) return std::nullopt;
-  return std::string("the gate is ")
-      .append(op.gate.weight.format->name)
-      .append(" and the up projection ")
-      .append(op.up->weight.format->name);
-}
+std::optional<std::string> refusal(const ops::GateUp& op) { return why_not_interleaved(op); }
 
 Kernel build(const ops::GateUp& op, Setup& setup) {
   const Gated gated(setup, op);
@@ -165,10 +160,7 @@ Kernel build(const ops::ProjectAdd& op, Setup& setup) {
   });
 }
 
-std::optional<std::string> refusal(const ops::ExpertBlock& op) {
-  const std::optional<std::string> routed = refusal(op.gate_up);
-  return routed || !op.shared ? routed : refusal(op.shared->gate_up);
-}
+std::optional<std::string> refusal(const ops::ExpertBlock& op) { return why_not_interleaved(op); }
 
 Kernel build(const ops::ExpertBlock& op, Setup& setup) {
   const Gated gated(setup, op.gate_up);

@@ -42,13 +42,7 @@ class Device {
   Driver& driver() const { return *driver_; }
 
  private:
-  struct Allocations;
-  struct Pipelines;
-  friend class Commands;
-
   std::unique_ptr<Driver> driver_;
-  std::unique_ptr<Allocations> allocations_;
-  std::unique_ptr<Pipelines> pipelines_;
 };
 
 }  // namespace conclave::vulkan

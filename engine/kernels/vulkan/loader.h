@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <map>
 
 #include "engine/core/thread_pool.h"
 #include "engine/kernels/vulkan/commands.h"

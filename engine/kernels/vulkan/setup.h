@@ -2,9 +2,8 @@
 
 // What an op works with while it is built.
 
-#include <initializer_list>
-
 #include "engine/kernels/vulkan/context.h"
+#include "engine/kernels/vulkan/matrix.h"
 
 namespace conclave::vulkan {
 
@@ -18,10 +17,11 @@ inline uint64_t address_of(const void* device_memory) { return reinterpret_cast<
 class Setup {
  public:
   // With no loader this is a dry run, which counts bytes, touches no device and gives null for everything.
-  Setup(Context& target, const Sizes& sizes, Loader* weights) : context(target), capacity(sizes), loader(weights) {}
+  Setup(Context& target, const Sizes& sizes, Loader* weights, std::optional<Matrix>& table)
+      : context(target), capacity(sizes), loader(weights), embeddings(table) {}
 
   // Of shaders/<shader>.comp. The constants have the ids from 1 on.
-  const Pipeline* pipeline(std::string_view shader, std::initializer_list<int64_t> constants = {});
+  const Pipeline* pipeline(std::string_view shader, const std::vector<int64_t>& constants = {});
 
   // These two give device memory that lasts as long as the op, aligned to 256 bytes. No elements give null.
   Buffer zeroed(int64_t words);
@@ -36,6 +36,7 @@ class Setup {
   Context& context;  // Outlives the kernel.
   const Sizes capacity;
   Loader* const loader;
+  std::optional<Matrix>& embeddings;  // Which a tied output layer shares.
 
   std::vector<std::shared_ptr<const void>> kept;
   uint64_t kept_bytes = 0;

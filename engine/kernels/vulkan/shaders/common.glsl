@@ -58,3 +58,7 @@ REFERENCE(Words4Out, restrict, uvec4, 16);
 uint group_index() { return gl_WorkGroupID.y * gl_NumWorkGroups.x + gl_WorkGroupID.x; }
 
 uint divide_up(uint value, uint step) { return (value + step - 1) / step; }
+
+uvec4 pack_halves(vec4 front, vec4 back) {
+  return uvec4(packHalf2x16(front.xy), packHalf2x16(front.zw), packHalf2x16(back.xy), packHalf2x16(back.zw));
+}

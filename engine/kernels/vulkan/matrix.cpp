@@ -1,0 +1,112 @@
+#include "engine/kernels/vulkan/matrix.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "engine/kernels/vulkan/loader.h"
+#include "engine/kernels/vulkan/setup.h"
+
+namespace conclave::vulkan {
+namespace {
+
+constexpr int64_t kTaskBytes = 128 << 10;
+
+bool same_weights(const Tensor& a, const Tensor& b) {
+  const auto place = [](const Slice& slice) { return std::tuple(slice.data, slice.row_stride, slice.column_stride); };
+  return a.name == b.name && a.format == b.format && a.rows == b.rows && a.columns == b.columns &&
+         std::ranges::equal(a.slices, b.slices, {}, place, place);
+}
+
+// Panels are counted through all the experts.
+class PanelPacker {
+ public:
+  PanelPacker(const Linear& linear, const Linear* up, int64_t panel_bytes)
+      : linears_{&linear, up},
+        ways_(up ? 2 : 1),
+        rows_(linear.weight.rows * ways_),
+        expert_panels_(divide_up(rows_, kPanelRows)),
+        panel_bytes_(panel_bytes) {}
+
+  int64_t rows() const { return rows_; }
+  int64_t expert_panels() const { return expert_panels_; }
+
+  void pack(ThreadPool& pool, int64_t first, int64_t count, std::byte* out) const {
+    const int64_t task_panels = divide_up(kTaskBytes, panel_bytes_);
+    pool.run(divide_up(count, task_panels), [&](int64_t task, int) {
+      std::vector<std::byte> scratch(linears_[0]->weight.row_bytes());
+      for (int64_t p = task * task_panels; p < std::min(count, (task + 1) * task_panels); ++p) {
+        pack_panel(first + p, scratch.data(), out + p * panel_bytes_);
+      }
+    });
+    release(first, first + count);
+  }
+
+ private:
+  void pack_panel(int64_t index, std::byte* scratch, std::byte* panel) const {
+    std::memset(panel, 0, panel_bytes_);
+    const int64_t expert = index / expert_panels_, first = index % expert_panels_ * kPanelRows;
+    for (int64_t r = first; r < std::min<int64_t>(first + kPanelRows, rows_); ++r) {
+      const auto& [weight, bias] = *linears_[r % ways_];
+      pack_row(*weight.format, weight.row(expert, r / ways_, scratch), weight.columns,
+               bias.empty() ? 0 : bias[expert * weight.rows + r / ways_], r - first, panel);
+    }
+  }
+
+  void release(int64_t first, int64_t end) const {
+    for (int64_t next = 0; first < end; first = next) {
+      const int64_t expert = first / expert_panels_, start = expert * expert_panels_;
+      next = std::min(end, start + expert_panels_);
+      const int64_t first_row = (first - start) * kPanelRows / ways_;
+      const int64_t end_row = std::min<int64_t>((next - start) * kPanelRows, rows_) / ways_;
+      for (int way = 0; way < ways_; ++way) linears_[way]->weight.release(expert, first_row, end_row - first_row);
+    }
+  }
+
+  const Linear* linears_[2];
+  int ways_;
+  int64_t rows_;
+  int64_t expert_panels_;
+  int64_t panel_bytes_;
+};
+
+}  // namespace
+
+Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
+  const Tensor& weight = linear.weight;
+  if (setup.embeddings && !up && linear.bias.empty() && same_weights(weight, setup.embeddings->source)) {
+    return *setup.embeddings;
+  }
+  const Layout& layout = layout_of(*weight.format);
+  const int64_t panel_bytes = layout.panel_bytes(weight.columns);
+  const PanelPacker packer(linear, up, panel_bytes);
+  const int64_t panels = packer.expert_panels() * weight.experts();
+  Matrix matrix{layout,
+                {.panel_bytes = static_cast<uint>(panel_bytes),
+                 .rows = static_cast<uint>(packer.rows()),
+                 .columns = static_cast<uint>(weight.columns)},
+                weight.experts(),
+                static_cast<double>(packer.expert_panels() * panel_bytes)};
+  setup.kept_bytes += panels * panel_bytes;
+  if (!setup.loader) return matrix;
+
+  // Drivers may round an allocation up.
+  const int64_t piece_panels = std::max<int64_t>(setup.context.device.largest_allocation / 16 * 15 / panel_bytes, 1);
+  const int64_t batch_panels = std::max<int64_t>(Loader::kBatchBytes / panel_bytes, 1);
+  std::vector<uint64_t> addresses;
+  for (int64_t first = 0; first < panels; first += piece_panels) {
+    const int64_t count = std::min(piece_panels, panels - first);
+    const std::shared_ptr<std::byte> piece = setup.loader->allocate(count * panel_bytes);
+    for (int64_t done = 0; done < count; done += batch_panels) {
+      const int64_t batch = std::min(batch_panels, count - done);
+      packer.pack(setup.loader->pool, first + done, batch,
+                  setup.loader->stage(piece.get() + done * panel_bytes, batch * panel_bytes));
+    }
+    setup.kept.push_back(piece);
+    addresses.push_back(address_of(piece.get()));
+  }
+  matrix.arguments.panels = addresses.size() > 1 ? setup.upload(addresses) : Source{addresses[0]};
+  matrix.arguments.piece_panels = addresses.size() > 1 ? piece_panels : 0;
+  return matrix;
+}
+
+}  // namespace conclave::vulkan

@@ -1,0 +1,6 @@
+struct EmbedArgs {
+  MatrixArgs table;
+  RowsIn rows;
+  FloatsOut values;
+  uint tokens;
+};
