@@ -93,7 +93,7 @@ int64_t Product::split(int64_t tiles) const {
   return std::bit_floor(std::min(std::max<uint64_t>(std::bit_ceil(wanted), 4), most));
 }
 
-auto Product::arguments(const Result& result) const {
+auto Product::arguments(const Grouping& grouping, const Result& result) const {
   const Activation activation = activation_.value_or(Activation{});
   const bool with_shared = result.single_sum && result.single_sum->with_shared;
   return ProductArgs{
@@ -102,7 +102,7 @@ auto Product::arguments(const Result& result) const {
       context_.reads(result.residual),
       static_cast<uint>(result.stride ? result.stride : outputs()),
       (activation_ ? kActivated : 0) | (activation.rectify ? kRectified : 0) | (paired_ ? kPaired : 0) |
-          (with_shared ? kWithShared : 0),
+          (with_shared ? kWithShared : 0) | (grouping.routed() ? kRouted : 0),
       result.scale,
       activation.sharpness,
       activation.limit,
@@ -126,7 +126,7 @@ const Operand::Rounded& Product::round(const Tiled& shader, Operand& operand) co
 const Grouping::Sorted& Product::sort(const Tiled& shader, Grouping& grouping) const {
   const auto [entry, is_new] = grouping.tile_sizes.try_emplace(shader.tokens);
   Grouping::Sorted& sorted = entry->second;
-  if (!is_new || grouping.ids.elements == 0) return sorted;
+  if (!is_new || !grouping.routed()) return sorted;
   const int64_t tiles = most_tiles(grouping.ids.elements, matrix_.experts, shader.tokens);
   sorted = {context_.scratch(kTileWords * tiles), context_.scratch(grouping.ids.elements)};
   context_.launch("sort", sort_,
@@ -140,10 +140,10 @@ const Grouping::Sorted& Product::sort(const Tiled& shader, Grouping& grouping) c
 void Product::launch_single(const char* name, const Operand& operand, const Grouping& grouping,
                             const Result& result) const {
   const SingleSum sum = result.single_sum.value_or(SingleSum{.split = split(grouping.ways)});
-  const SingleArgs single{arguments(result),
+  const SingleArgs single{arguments(grouping, result),
                           context_.reads(operand.values),
                           operand.norm.weights,
-                          context_.reads(grouping.ids),
+                          context_.reads(grouping.routed() ? grouping.ids : operand.values),
                           context_.reads(sum.gates),
                           context_.shares(sum.sum),
                           context_.shares(sum.counters),
@@ -161,13 +161,13 @@ void Product::launch(const char* name, Operand& operand, Grouping& grouping, con
   const auto& [records, factors] = round(shader, operand);
   const auto& [tiles, order] = sort(shader, grouping);
   const int64_t tile_count =
-      tiles.elements ? tiles.elements / kTileWords : divide_up(grouping.tokens, shader.tokens) * grouping.ways;
+      grouping.routed() ? tiles.elements / kTileWords : divide_up(grouping.tokens, shader.tokens) * grouping.ways;
   const int64_t shared_by = split(tile_count), group_rows = shader.rows ? shader.rows : kNarrowThreads / shared_by;
-  const TiledArgs tiled{arguments(result),
+  const TiledArgs tiled{arguments(grouping, result),
                         context_.reads(records),
                         context_.reads(factors),
-                        context_.reads(tiles),
-                        context_.reads(order),
+                        context_.reads(grouping.routed() ? tiles : records),
+                        context_.reads(grouping.routed() ? order : records),
                         static_cast<uint>(operand.rows()),
                         static_cast<uint>(grouping.ways),
                         static_cast<uint>(shared_by)};

@@ -39,6 +39,8 @@ struct Grouping {
     Buffer order;
   };
   std::map<int64_t, Sorted> tile_sizes;
+
+  bool routed() const { return ids.elements > 0; }
 };
 
 // How one token's results become the experts' sum, with no launch more. The routed experts' product and the shared
@@ -92,7 +94,7 @@ class Product {
   const Operand::Rounded& round(const Tiled& shader, Operand& operand) const;
   const Grouping::Sorted& sort(const Tiled& shader, Grouping& grouping) const;
   void launch_single(const char* name, const Operand& operand, const Grouping& grouping, const Result& result) const;
-  auto arguments(const Result& result) const;
+  auto arguments(const Grouping& grouping, const Result& result) const;
 
   Context& context_;
   Matrix matrix_;

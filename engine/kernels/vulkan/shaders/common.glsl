@@ -1,7 +1,8 @@
 // What every shader starts with. A shader may count on 256 invocations and 32 KiB of shared memory. Its workgroup must
 // be a multiple of 64, and is made of full subgroups.
 
-#pragma use_vulkan_memory_model
+// Only cooperative matrices use the Vulkan memory model. It has Mesa 22 put a barrier at each use of shared memory.
+
 #extension GL_EXT_buffer_reference : require
 #extension GL_EXT_control_flow_attributes : require
 #extension GL_EXT_shader_explicit_arithmetic_types_int64 : require

@@ -2,9 +2,10 @@
 
 #include "activation.glsl"
 
+bool has_flag(uint flag) { return (args.product.flags & flag) != 0; }
+
 float activate_as_asked(float gate, float up) {
-  return activate(gate, up, args.product.sharpness, args.product.limit, args.product.up_offset,
-                  (args.product.flags & kRectified) != 0);
+  return activate(gate, up, args.product.sharpness, args.product.limit, args.product.up_offset, has_flag(kRectified));
 }
 
 void put_result(uint index, float result) {
@@ -16,11 +17,11 @@ void put_result(uint index, float result) {
 void finish(uint result_row, uint row, vec2 sums) {
   const uint start = result_row * args.product.result_stride, rows = args.product.matrix.rows;
   if (row >= rows) return;
-  if ((args.product.flags & kPaired) != 0) {
+  if (has_flag(kPaired)) {
     put_result(start + row / 2, activate_as_asked(sums.x, sums.y));
     return;
   }
-  if ((args.product.flags & kActivated) != 0) {
+  if (has_flag(kActivated)) {
     sums = vec2(activate_as_asked(sums.x, sums.x), activate_as_asked(sums.y, sums.y));
   }
   put_result(start + row, sums.x);

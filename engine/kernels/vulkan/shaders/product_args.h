@@ -1,8 +1,10 @@
-// What becomes of a product's sums.
+// Flags.
 const uint kActivated = 1;
 const uint kRectified = 2;
 const uint kPaired = 4;      // Even rows are the gate's, and odd ones the up projection's.
 const uint kWithShared = 8;  // The experts' sum has the shared expert's result, after the others.
+// Without this, the lists of experts mean nothing. They are not null, since lavapipe loads in branches that no lane takes.
+const uint kRouted = 16;
 
 struct ProductArgs {
   MatrixArgs matrix;
@@ -21,7 +23,7 @@ struct SingleArgs {
   ProductArgs product;
   FloatsIn values;
   FloatsIn norm;
-  IntsIn ids;      // If null, each way has the matrix of its own number.
+  IntsIn ids;      // Unless routed, each way has the matrix of its own number.
   FloatsIn gates;  // If not null, the ways are summed with these weights. Only then is the residual added.
   FloatsOut sum;
   WordsOut counters;
@@ -36,7 +38,7 @@ struct TiledArgs {
   ProductArgs product;
   WordsIn records;
   FloatsIn factors;
-  WordsIn tiles;  // As sort.comp leaves them, or null if the matrices take the operand's rows in turn.
+  WordsIn tiles;  // As sort.comp leaves them. Unless routed, the matrices take the operand's rows in turn.
   WordsIn order;
   uint operand_rows;
   uint matrices;

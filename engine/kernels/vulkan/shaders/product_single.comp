@@ -22,10 +22,10 @@ void put_part(uint index, uvec4 part) { operand[index] = part; }
 // The routed experts and the shared one are different launches, and whichever workgroup comes last adds them up.
 void sum_experts(uint row, vec2 sums, bool has_sums) {
   HandedFloats results = HandedFloats(args.product.results);
-  const uint rows = args.product.matrix.rows, way = IS_NULL(args.ids) ? args.top_k : gl_WorkGroupID.y;
+  const uint rows = args.product.matrix.rows, way = has_flag(kRouted) ? gl_WorkGroupID.y : args.top_k;
   if (has_sums && row < rows) results.at[way * rows + row] = sums.x;
   if (has_sums && row + 1 < rows) results.at[way * rows + row + 1] = sums.y;
-  const bool with_shared = (args.product.flags & kWithShared) != 0;
+  const bool with_shared = has_flag(kWithShared);
   if (!arrives_last(args.counters, gl_WorkGroupID.x, args.top_k + uint(with_shared))) return;
 
   const uint element = first_row() + lane();
@@ -36,7 +36,7 @@ void sum_experts(uint row, vec2 sums, bool has_sums) {
 }
 
 void main() {
-  const uint way = gl_WorkGroupID.y, matrix = IS_NULL(args.ids) ? way : args.ids.at[way];
+  const uint way = gl_WorkGroupID.y, matrix = has_flag(kRouted) ? args.ids.at[way] : way;
   const MatrixRow at = FIND_ROW(args.product.matrix, matrix, own_row());
   // These travel while the input is rounded.
   Stored next = fetch(at, min(first_unit(), at.units - 1));

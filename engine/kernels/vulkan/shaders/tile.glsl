@@ -1,4 +1,4 @@
-// The tokens of a workgroup. It needs `args`, as TiledArgs.
+// The tokens of a workgroup. It needs `args`, as TiledArgs, and finish.glsl.
 
 struct Tile {
   uint matrix;
@@ -8,7 +8,7 @@ struct Tile {
 
 Tile find_tile(uint size) {
   const uint index = gl_WorkGroupID.y;
-  if (!IS_NULL(args.tiles)) {
+  if (has_flag(kRouted)) {
     const uvec4 listed = Words4In(args.tiles).at[index];
     return Tile(listed.x, listed.y, listed.z);
   }
@@ -19,7 +19,7 @@ Tile find_tile(uint size) {
 // A token past the tile's end gives its last.
 uint result_row(Tile tile, uint token) {
   const uint place = tile.first + min(token, tile.count - 1);
-  return IS_NULL(args.tiles) ? place * args.matrices + tile.matrix : args.order.at[place];
+  return has_flag(kRouted) ? args.order.at[place] : place * args.matrices + tile.matrix;
 }
 
 // A token's experts may share one row of the operand.

@@ -30,7 +30,7 @@ MatrixRow find_row(uint64_t panels, uint piece_panels, uint panel_bytes, uint ro
   const uint count = divide_up(rows, kPanelRows);
   uint panel = matrix * count + min(row / kPanelRows, count - 1);
   if (piece_panels != 0) {
-    const uvec2 piece = Words2In(panels).at[panel / piece_panels];
+    const uvec2 piece = Words2In(panels).at[panel / max(piece_panels, 1)];
     panels = uint64_t(piece.y) << 32 | piece.x;
     panel %= piece_panels;
   }
