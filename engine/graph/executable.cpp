@@ -13,22 +13,17 @@ Executable::Executable(const Plan& plan, Backend& backend, const Sizes& capacity
   const Graph& graph = plan.graph;
   const MemoryPlan memory = plan_memory(graph, backend, capacity);
   arena_ = backend.allocate(memory.arena_bytes);
-  cache_ = backend.allocate(memory.cache_bytes);
-  window_cache_ = backend.allocate(memory.window_bytes);
-  state_ = backend.allocate(memory.state_bytes);
+  for (const auto& [id, bytes] : memory.own_bytes) caches_and_states_[id] = backend.allocate(bytes);
   const StateKinds kinds = state_kinds(graph);
   expert_counts_ = backend.allocate(sizeof(uint64_t) * kinds.routed_layers * kinds.experts);
   const auto operand = [&](ValueId id) {
     if (const auto route = std::ranges::find(graph.routes, id); route != graph.routes.end()) {
       return Operand{arena_.get(), elements(graph[id].shape), route - graph.routes.begin()};
     }
-    const Value::Type type = graph[id].type;
-    std::byte* base = (type == Value::Type::cache          ? cache_
-                       : type == Value::Type::window_cache ? window_cache_
-                       : type == Value::Type::state        ? state_
-                                                           : arena_)
-                          .get();
-    return Operand{base + memory.offsets[static_cast<int>(id)], elements(graph[id].shape)};
+    const auto own = caches_and_states_.find(id);
+    return Operand{
+        own != caches_and_states_.end() ? own->second.get() : arena_.get() + memory.offsets[static_cast<int>(id)],
+        elements(graph[id].shape)};
   };
 
   for (const Node& node : graph.nodes) {

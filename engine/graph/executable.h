@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <vector>
 
@@ -62,9 +63,7 @@ class Executable {
   Sizes capacity_;
   Sizes sizes_;
   std::shared_ptr<std::byte> arena_;
-  std::shared_ptr<std::byte> cache_;
-  std::shared_ptr<std::byte> window_cache_;
-  std::shared_ptr<std::byte> state_;
+  std::map<ValueId, std::shared_ptr<std::byte>> caches_and_states_;
   std::vector<Buffer> first_slots_;  // Of each state.
   std::shared_ptr<std::byte> expert_counts_;
   size_t counted_experts_ = 0;  // Over all layers.

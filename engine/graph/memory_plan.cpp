@@ -1,7 +1,6 @@
 #include "engine/graph/memory_plan.h"
 
 #include <algorithm>
-#include <map>
 #include <set>
 
 #include "engine/core/arithmetic.h"
@@ -16,6 +15,12 @@ const Heads& cached_heads(const Node& writer) {
 }
 
 }  // namespace
+
+size_t MemoryPlan::largest_allocation() const {
+  size_t largest = arena_bytes;
+  for (const auto& [id, bytes] : own_bytes) largest = std::max(largest, bytes);
+  return largest;
+}
 
 MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& capacity) {
   const auto bytes_of = [&](ValueId id) -> size_t {
@@ -42,21 +47,20 @@ MemoryPlan plan_memory(const Graph& graph, const Backend& backend, const Sizes& 
     std::erase_if(live, [&](const auto& entry) { return entry.second.last_use < index; });
     for (const ValueId id : graph.nodes[index].outputs) {
       if (routes.contains(id)) continue;
-      size_t& offset = plan.offsets[static_cast<int>(id)];
       if (graph[id].type == Value::Type::cache || graph[id].type == Value::Type::window_cache) {
         const Heads& heads = cached_heads(graph.nodes[index]);
-        size_t& pool_bytes = heads.windowed ? plan.window_bytes : plan.cache_bytes;
-        offset = pool_bytes;
-        pool_bytes +=
+        plan.own_bytes[id] =
             (heads.windowed ? capacity.window_tokens : capacity.cache_tokens) * backend.cache_bytes_per_token(heads);
+        (heads.windowed ? plan.window_bytes : plan.cache_bytes) += plan.own_bytes[id];
         continue;
       }
       const size_t bytes = bytes_of(id);
       if (graph[id].type == Value::Type::state) {
-        offset = plan.state_bytes;
+        plan.own_bytes[id] = bytes;
         plan.state_bytes += bytes;
         continue;
       }
+      size_t& offset = plan.offsets[static_cast<int>(id)];
       for (const auto& [start, tenant] : live) {
         if (offset + bytes <= start) break;
         offset = tenant.end;

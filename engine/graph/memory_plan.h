@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <vector>
 
 #include "engine/graph/backend.h"
@@ -7,13 +8,18 @@
 
 namespace conclave {
 
-// Where each value lies: caches and states one after another, and the rest in an arena that they share over time.
+// Where each value lies. A layer's cache or state has an allocation of its own, since a device may limit their size.
+// The rest share an arena over time.
 struct MemoryPlan {
-  std::vector<size_t> offsets;  // For each value.
+  std::vector<size_t> offsets;          // In the arena, for each value.
+  std::map<ValueId, size_t> own_bytes;  // For those that are not in it.
   size_t arena_bytes = 0;
+  // These are over all layers.
   size_t cache_bytes = 0;
   size_t window_bytes = 0;
   size_t state_bytes = 0;
+
+  size_t largest_allocation() const;
 };
 
 inline constexpr int64_t kValueAlignment = 256;

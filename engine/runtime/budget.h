@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 
 namespace conclave {
 
@@ -15,6 +16,13 @@ struct MemoryNeeds {
   bool on_device = false;           // Where the cache is taken whole at once.
   int64_t wanted_cache_tokens = 0;  // Zero leaves it to the budget.
   uint64_t snapshot_bytes = 0;      // Of each; zero if the model needs none.
+  bool in_host_memory = false;      // Whether the device's memory is the host's too.
+  // The most that the device's limit on one allocation allows.
+  int64_t most_pages = std::numeric_limits<int32_t>::max();
+  int64_t most_snapshots = std::numeric_limits<int32_t>::max();
+
+  // Host memory has other uses, and a device's own has none.
+  bool has_own_memory() const { return on_device && !in_host_memory; }
 };
 
 struct CacheBudget {

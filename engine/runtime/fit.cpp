@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <ranges>
 #include <utility>
 
 #include "engine/core/error.h"
@@ -18,21 +19,43 @@ constexpr int64_t kMostScoredRows = 1024;
 // For recorded graphs, staging and the kernels' code, and for the driver's rounding of each allocation.
 uint64_t with_reserve(uint64_t bytes) { return bytes + bytes / 128 + (uint64_t{512} << 20); }
 
+// Without a pool of their own, windowed layers have as many pages as the rest.
+Sizes capacity_of(const Limits& limits) {
+  Sizes capacity = limits.capacity();
+  if (!limits.window) capacity.window_tokens = capacity.cache_tokens;
+  return capacity;
+}
+
+// The largest count from `least` on that `fits`, as `least` must.
+int64_t largest_count(int64_t least, const std::function<bool(int64_t)>& fits) {
+  constexpr int kBeyondAny = 1 << 26;
+  const auto counts = std::views::iota(static_cast<int>(least), kBeyondAny);
+  return *std::ranges::prev(std::ranges::partition_point(counts, fits));
+}
+
 Fit fit_pools(const Graph& graph, const Backend& backend, const Demand& demand, Limits limits,
               uint64_t available_bytes) {
-  // Without a pool of their own, windowed layers have as many pages as the rest.
-  const auto capacity_of = [&](const Limits& each) {
-    Sizes capacity = each.capacity();
-    if (!each.window) capacity.window_tokens = capacity.cache_tokens;
-    return capacity;
-  };
-  const auto bytes_with = [&](int64_t pages, int64_t snapshots) {
+  const auto memory_with = [&](int64_t pages, int64_t snapshots) {
     Limits trial = limits;
     trial.pages = pages;
     trial.snapshots = snapshots;
-    const MemoryPlan memory = plan_memory(graph, backend, capacity_of(trial));
+    return plan_memory(graph, backend, capacity_of(trial));
+  };
+  const auto bytes_with = [&](int64_t pages, int64_t snapshots) {
+    const MemoryPlan memory = memory_with(pages, snapshots);
     return memory.arena_bytes + memory.cache_bytes + memory.window_bytes + memory.state_bytes;
   };
+  std::optional<DeviceCost> cost = backend.device_cost(graph, capacity_of(limits));
+  const uint64_t most_bytes = cost.value_or(DeviceCost()).largest_allocation;
+  const auto allocatable = [&](int64_t pages, int64_t snapshots) {
+    return memory_with(pages, snapshots).largest_allocation() <= most_bytes;
+  };
+  while (limits.scored_rows > 0 && memory_with(0, 0).arena_bytes > most_bytes) limits.scored_rows /= 2;
+  if (const uint64_t least = memory_with(1, kLeastSnapshots).largest_allocation(); least > most_bytes) {
+    fail("steps of {} tokens and {} requests need {:.1f} MiB in one piece, and the GPU allows {:.1f} MiB",
+         limits.step_tokens, limits.running, 1024 * gibibytes(least), 1024 * gibibytes(most_bytes));
+  }
+
   const uint64_t bare_bytes = bytes_with(0, 0);
   MemoryNeeds needs{
       .cache_bytes_per_token = (bytes_with(1, 0) - bare_bytes) / kPageTokens,
@@ -41,12 +64,17 @@ Fit fit_pools(const Graph& graph, const Backend& backend, const Demand& demand, 
       .parallel = limits.running,
       .wanted_cache_tokens = demand.cache_tokens,
       .snapshot_bytes = limits.needs_snapshots() ? std::max<uint64_t>(bytes_with(0, 1) - bare_bytes, 1) : 0};
+  if (cost) {
+    needs.on_device = true;
+    needs.in_host_memory = cost->in_host_memory;
+    needs.most_pages = largest_count(1, [&](int64_t pages) { return allocatable(pages, 0); });
+    needs.most_snapshots = largest_count(kLeastSnapshots, [&](int64_t snapshots) { return allocatable(0, snapshots); });
+  }
   // A device's scratch may grow with the cache, so the second round counts it for the cache that the first gave.
   CacheBudget budget{};
   for (int round = 0; round < 2; ++round) {
-    const std::optional<DeviceCost> cost = backend.device_cost(graph, capacity_of(limits));
+    if (round > 0) cost = backend.device_cost(graph, capacity_of(limits));
     needs.fixed_bytes = bare_bytes + (cost ? with_reserve(cost->bytes) : demand.weight_bytes);
-    needs.on_device = cost.has_value();
     budget = plan_cache(needs, available_bytes);
     limits.pages = budget.pages;
     limits.snapshots = budget.snapshots;

@@ -33,9 +33,9 @@ struct Fit {
 // Throws, with the names of the formats, if there is none of this name.
 CacheFormat cache_format_named(std::string_view name);
 
-// Sizes the step and the pools by the memory that the backend works in. Reads no weights. Throws, with the numbers, if
-// that is too little. The graph should have the pool for windows; where that would save nothing, the limits have no
-// window, and are for the graph without it.
+// Sizes the step and the pools by the memory that the backend works in, and by its limit on one allocation. Reads no
+// weights. Throws, with the numbers, if that is too little. The graph should have the pool for windows; where that
+// would save nothing, the limits have no window, and are for the graph without it.
 Fit fit_to_memory(const Graph& graph, Backend& backend, const Demand& demand);
 
 }  // namespace conclave

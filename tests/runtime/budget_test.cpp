@@ -53,6 +53,19 @@ TEST(Budget, GivesADevicesMemoryToOneContextFirst) {
   EXPECT_ERROR(on_device(4 * kGiB + kGiB / 4), "needs 4.50 GiB of GPU memory, and 4.25 GiB is available");
 }
 
+TEST(Budget, LeavesHalfOfWhatADeviceSharesWithTheHostButKeepsAUsefulContext) {
+  const MemoryNeeds needs{4 * kGiB, kGiB / 8192, 32768, 0, 16, true, 0, 0, true};
+  EXPECT_THAT(plan_cache(needs, 6 * kGiB), ::testing::FieldsAre(8192, 256, 0));
+  EXPECT_THAT(plan_cache(needs, 4 * kGiB + kGiB / 2), ::testing::FieldsAre(4096, 128, 0));
+}
+
+TEST(Budget, KeepsWithinTheMostPagesAndSnapshots) {
+  MemoryNeeds needs{4 * kGiB, kGiB / 8192, 32768, 0, 16, true, 0, 1024, false, 200, 9};
+  EXPECT_THAT(plan_cache(needs, 100 * kGiB), ::testing::FieldsAre(6400, 200, 9));
+  needs.wanted_cache_tokens = 6401;
+  EXPECT_ERROR(plan_cache(needs, 100 * kGiB), "a pool of 6401 tokens does not fit");
+}
+
 TEST(Budget, RefusesWithTheNumbers) {
   EXPECT_ERROR(plan(3 * kGiB, 0, 1), "the model needs 4.01 GiB of memory, and 3.00 GiB is available");
   EXPECT_ERROR(plan(6 * kGiB, 16385, 1), "2.00 GiB is left beside the model: enough for 16384");

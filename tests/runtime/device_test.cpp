@@ -1,6 +1,7 @@
 // The runtime's side of a device, over a stand-in that computes on the CPU.
 
 #include <gmock/gmock.h>
+#include <rapidcheck/gtest.h>
 
 #include "engine/models/model.h"
 #include "engine/runtime/devices.h"
@@ -31,18 +32,26 @@ class StandIn final : public Backend {
     };
   }
   size_t cache_bytes_per_token(const Heads& heads) const override { return cpu_->cache_bytes_per_token(heads); }
-  std::shared_ptr<std::byte> allocate(size_t bytes) override { return cpu_->allocate(bytes); }
+  std::shared_ptr<std::byte> allocate(size_t bytes) override {
+    if (bytes > largest_allocation) fail("{} bytes are too many for one allocation", bytes);
+    return cpu_->allocate(bytes);
+  }
   std::unique_ptr<Queue> open_queue(const Sizes&) override {
     if (queue_fails) return std::make_unique<LostQueue>();
     return std::make_unique<testing::ShortlistingQueue>();
   }
   std::optional<DeviceCost> device_cost(const Graph&, const Sizes& capacity) const override {
-    return DeviceCost{1024 * kMiB + capacity.tokens * kMiB + capacity.cache_tokens * scratch_per_cache_token};
+    return DeviceCost{1024 * kMiB + capacity.tokens * kMiB + capacity.cache_tokens * scratch_per_cache_token,
+                      {},
+                      largest_allocation,
+                      in_host_memory};
   }
   std::optional<uint64_t> free_device_bytes() override { return free_bytes; }
 
   uint64_t free_bytes = 0;
   uint64_t scratch_per_cache_token = 0;
+  uint64_t largest_allocation = DeviceCost().largest_allocation;
+  bool in_host_memory = false;
   bool queue_fails = false;
   std::atomic<bool> broken = false;
 
@@ -103,6 +112,61 @@ TEST_F(DeviceTest, CountsScratchThatGrowsWithTheCache) {
   const uint64_t taken =
       device.device_cost(plan.graph, found.limits.capacity()).value_or(DeviceCost()).bytes + found.memory.cache_bytes;
   EXPECT_THAT(taken / kMiB, ::testing::AllOf(::testing::Gt(1100), ::testing::Lt(1700 - 512)));
+}
+
+TEST_F(DeviceTest, IsAsModestInHostMemoryAsTheHostIs) {
+  device.free_bytes = 8000 * kMiB;
+  const auto cache_tokens = [&](Backend& backend) {
+    return fit_to_memory(plan.graph, backend, {0, 4096, 0, {}, 16}).limits.capacity().cache_tokens;
+  };
+  const int64_t on_host = cache_tokens(*make_backend("cpu", 1));
+  EXPECT_GT(cache_tokens(device), on_host);
+  device.in_host_memory = true;
+  EXPECT_EQ(cache_tokens(device), on_host);
+}
+
+TEST_F(DeviceTest, LimitsEachLayersCacheAndNotTheirSum) {
+  device.largest_allocation = 16 * kMiB;
+  const Fit found = fit(8000);
+  const uint64_t page_bytes = found.memory.largest_allocation() / found.limits.pages;
+  EXPECT_EQ(found.limits.pages, 16 * kMiB / page_bytes);
+  EXPECT_GT(found.memory.cache_bytes, 16 * kMiB);
+  EXPECT_EQ(found.context, found.limits.capacity().cache_tokens);
+  EXPECT_EQ(fit(8000, {}, found.context).context, found.context);
+  EXPECT_ERROR(fit(8000, {}, found.context + 1), fmt::format("a layer's cache, to {} tokens", found.context));
+}
+
+TEST_F(DeviceTest, GivesUpScoredRowsAndThenTheStepForAnArenaThatIsTooLarge) {
+  const Fit whole = fit(8000, 1024);
+  device.largest_allocation = whole.memory.arena_bytes - 1;
+  EXPECT_THAT(fit(8000, 1024).limits.scored_rows, ::testing::AllOf(::testing::Gt(0), ::testing::Lt(1024)));
+  EXPECT_LT(fit(8000).limits.step_tokens, 4096);
+  EXPECT_ERROR(fit(8000, 4096), "steps of 4096 tokens and 16 requests need");
+}
+
+RC_GTEST_PROP(DeviceFit, CanBeAllocatedOrIsRefused, ()) {
+  const auto between = [](int64_t low, int64_t high) { return *rc::gen::resize(100, rc::gen::inRange(low, high)); };
+  const std::string family = *rc::gen::element<std::string>("mixtral", "gpt_oss", "nemotron_h");
+  const Checkpoint checkpoint = open_checkpoint(testing::fixture("models/" + family + "/model.gguf"));
+  StandIn device;
+  device.free_bytes = 8000 * kMiB;
+  device.largest_allocation = between(1, 8) << between(13, 20);
+  device.in_host_memory = between(0, 2);
+  const auto plan_with = [&](bool window_pool) {
+    Graph graph = build_model(checkpoint).graph;
+    apply_cache_options(graph, {.window_pool = window_pool});
+    return make_plan(graph, device);
+  };
+  const Demand demand{0, 1 << 16, between(0, 2) * between(1, 3000), between(1, 40), between(1, 20), 0, true};
+  Limits limits{};
+  try {
+    limits = fit_to_memory(plan_with(true).graph, device, demand).limits;
+  } catch (const Error& error) {
+    RC_ASSERT(std::string_view(error.what()).find("the GPU") != std::string_view::npos);
+    RC_DISCARD("refused");
+  }
+  RC_ASSERT(limits.capacity().cache_tokens >= std::max<int64_t>(demand.context, 1));
+  const Executable allocated(plan_with(limits.window > 0), device, limits.capacity());
 }
 
 TEST_F(DeviceTest, RepliesAsTheHostDoes) {
