@@ -51,7 +51,7 @@ double run_once(Engine& engine, const BenchTest& test, std::mt19937& random) {
 }
 
 void warm_up(Engine& engine, const BenchTest& test, std::mt19937& random) {
-  if (engine.info().device_bytes_per_second) {
+  if (engine.info().on_gpu) {
     // A device records a step when it meets one of that shape for the second time, and depth is part of the shape.
     for (int round = 0; round < 2; ++round) run_once(engine, test, random);
   } else {
@@ -73,13 +73,13 @@ void add_profiles(Engine& engine, std::span<BenchResult> results, std::mt19937& 
   std::optional<double> bandwidth = info.device_bytes_per_second;
   for (BenchResult& result : results) {
     engine.take_profile();
-    if (info.device_bytes_per_second) warm_up(engine, result.test, random);
+    if (info.on_gpu) warm_up(engine, result.test, random);
     engine.take_profile();
     run_once(engine, result.test, random);
     const std::vector<KernelTime> times = engine.take_profile();
     if (times.empty()) return;
-    if (!bandwidth) bandwidth = measure_memory_bandwidth(info.threads);
-    result.profile.emplace(times, result.test, Spread(result.seconds).mean, *bandwidth);
+    if (!bandwidth && !info.on_gpu) bandwidth = measure_memory_bandwidth(info.threads);
+    result.profile.emplace(times, result.test, Spread(result.seconds).mean, bandwidth);
   }
 }
 

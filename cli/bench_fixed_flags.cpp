@@ -20,7 +20,7 @@ constexpr FixedFlag kFlags[] = {
     {"--no-kv-offload", "0", kOneDevice},
     {"--no-op-offload", "", kOneDevice},
     {"--split-mode", "none,layer", kOneDevice},
-    {"--main-gpu", "0", "CUDA_VISIBLE_DEVICES chooses the GPU"},
+    {"--main-gpu", "0", "--device or CUDA_VISIBLE_DEVICES chooses the GPU"},
     {"--embeddings", "0", "only generation is timed"},
 };
 

@@ -6,7 +6,7 @@
 namespace conclave::cli {
 
 StepProfile::StepProfile(const std::vector<KernelTime>& times, const BenchTest& test, double test_seconds,
-                         double bandwidth)
+                         std::optional<double> bandwidth)
     : bytes_per_second(bandwidth) {
   std::map<int64_t, int64_t> steps_by_size;
   for (const KernelTime& time : times) {
@@ -37,7 +37,8 @@ std::string markdown_profile(const StepProfile& profile, const BenchTest& test) 
       "| ------------------------ | -------: | --------: | --------: | -----: | -----: |\n",
       profile.steps, profile.tokens);
   // A GPU's rates need no fraction.
-  const int decimals = profile.bytes_per_second < 200e9;
+  const double rate = profile.bytes_per_second.value_or(profile.weight_bytes_per_second());
+  const int decimals = rate < 200e9;
   const auto add_row = [&](const KernelShare& kernel) {
     const double microseconds = kernel.seconds * 1e6;
     const bool reads = kernel.weight_bytes > 0 && kernel.seconds > 0;
@@ -48,11 +49,12 @@ std::string markdown_profile(const StepProfile& profile, const BenchTest& test) 
   };
   std::ranges::for_each(profile.kernels, add_row);
   add_row(profile.total);
+  const std::optional<double> share = profile.bandwidth_share();
   return text +
-         fmt::format(
-             "\n{}: {:.1f} us a step unprofiled, {:.1f} us in kernels; {:.3f} GB of weights, {:.1f}% of {:.{}f} GB/s\n",
-             test.name(), profile.wall_seconds * 1e6, profile.total.seconds * 1e6, profile.total.weight_bytes / 1e9,
-             100 * profile.bandwidth_share(), profile.bytes_per_second / 1e9, decimals);
+         fmt::format("\n{}: {:.1f} us a step unprofiled, {:.1f} us in kernels; {:.3f} GB of weights, {} {:.{}f} GB/s\n",
+                     test.name(), profile.wall_seconds * 1e6, profile.total.seconds * 1e6,
+                     profile.total.weight_bytes / 1e9, share ? fmt::format("{:.1f}% of", 100 * *share) : "read at",
+                     rate / 1e9, decimals);
 }
 
 }  // namespace conclave::cli

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -16,17 +17,22 @@ struct KernelShare {
 };
 
 struct StepProfile {
-  // `times` are of one run of the test, which takes `test_seconds` unprofiled. `bandwidth` is the memory's.
-  StepProfile(const std::vector<KernelTime>& times, const BenchTest& test, double test_seconds, double bandwidth);
+  // `times` are of one run of the test, which takes `test_seconds` unprofiled. `bandwidth` is the memory's,
+  // if it is known.
+  StepProfile(const std::vector<KernelTime>& times, const BenchTest& test, double test_seconds,
+              std::optional<double> bandwidth);
 
-  double bandwidth_share() const { return total.weight_bytes / wall_seconds / bytes_per_second; }
+  double weight_bytes_per_second() const { return total.weight_bytes / wall_seconds; }
+  std::optional<double> bandwidth_share() const {
+    return bytes_per_second ? std::optional(weight_bytes_per_second() / *bytes_per_second) : std::nullopt;
+  }
 
   int64_t steps = 0;
   int64_t tokens = 0;
   std::vector<KernelShare> kernels;  // The slowest first.
   KernelShare total{"all"};
   double wall_seconds = 0;  // For an unprofiled step.
-  double bytes_per_second;
+  std::optional<double> bytes_per_second;
 };
 
 // A table of the kernels, and a line on how the step compares with the unprofiled one and the memory's speed.

@@ -26,11 +26,10 @@ int64_t nanoseconds(double seconds) { return std::llround(seconds * 1e9); }
 // In llama-bench's order. What conclave has no choice in has the value that describes what it does.
 Json setting_fields(const BenchRun& run, int64_t prompt, int64_t generated, int64_t depth) {
   const EngineInfo& info = run.info;
-  const bool gpu = info.device_bytes_per_second.has_value();
   return {{"build_commit", "conclave " CONCLAVE_VERSION},
           {"build_number", 0},
           {"cpu_info", processor_name()},
-          {"gpu_info", gpu ? info.backend : ""},
+          {"gpu_info", info.on_gpu ? info.backend : ""},
           {"backends", info.backend},
           {"model_filename", run.model},
           {"model_type", run.model_type()},
@@ -44,13 +43,13 @@ Json setting_fields(const BenchRun& run, int64_t prompt, int64_t generated, int6
           {"poll", 0},
           {"type_k", info.cache_format},
           {"type_v", info.cache_format},
-          {"n_gpu_layers", gpu ? -1 : 0},
+          {"n_gpu_layers", info.on_gpu ? -1 : 0},
           {"n_cpu_moe", 0},
           {"split_mode", "none"},
           {"main_gpu", 0},
           {"no_kv_offload", false},
           {"flash_attn", 1},
-          {"devices", gpu ? "CUDA0" : "none"},
+          {"devices", info.on_gpu ? info.device : "none"},
           {"tensor_split", "0.00"},
           {"tensor_buft_overrides", "none"},
           {"load_mode", "mmap"},
@@ -69,6 +68,8 @@ Json own_fields(const BenchRun& run, int64_t parallel) {
   return {{"n_parallel", parallel}, {"fused", run.fused}, {"synthetic", run.info.synthetic}};
 }
 
+Json or_null(std::optional<double> number) { return number ? Json(*number) : Json(); }
+
 Json profile_fields(const StepProfile& profile) {
   Json kernels = Json::array();
   for (const KernelShare& kernel : profile.kernels) {
@@ -79,8 +80,8 @@ Json profile_fields(const StepProfile& profile) {
   }
   return {{"steps", profile.steps},
           {"step_ns", profile.wall_seconds * 1e9},
-          {"bytes_per_second", profile.bytes_per_second},
-          {"bandwidth_share", profile.bandwidth_share()},
+          {"bytes_per_second", or_null(profile.bytes_per_second)},
+          {"bandwidth_share", or_null(profile.bandwidth_share())},
           {"kernels", std::move(kernels)}};
 }
 

@@ -91,4 +91,6 @@ struct InspectSettings {
 
 void inspect(const InspectSettings& settings);
 
+void devices();
+
 }  // namespace conclave::cli

@@ -63,7 +63,7 @@ void check_cache_types(const std::string& keys, const std::string& values) {
 std::string summarize(const EngineInfo& info) {
   const std::string threads = fmt::format(" with {} thread{}", info.threads, info.threads == 1 ? "" : "s");
   return fmt::format("{} {}, {}, on {}{}, context {}", info.architecture, info.format, format_bytes(info.weight_bytes),
-                     info.backend, info.device_bytes_per_second ? "" : threads, info.context);
+                     info.backend, info.on_gpu ? "" : threads, info.context);
 }
 
 }  // namespace conclave::cli

@@ -95,6 +95,11 @@ CLI::Option* add_idle_flag(CLI::App& command, const std::string& name, const std
 
 // Gives --flash-attn.
 CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
+  const auto list_and_leave = [] {
+    devices();
+    throw CLI::Success();
+  };
+  command.add_flag_callback("--list-devices", list_and_leave, "Only do what the command `devices` does");
   command.add_flag_callback(
       "--no-fuse", [&engine] { engine.fuse = false; }, "Turn fusion off, and lower routing to plain ops");
   add_idle_flag(command, "--jinja", "Templates are always Jinja");
@@ -103,7 +108,7 @@ CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
 
 void add_device_flags(CLI::App& command, EngineOptions& engine) {
   engine.device = kAutomaticDevice;
-  command.add_option("--device", engine.device, "cuda or cpu; auto takes the GPU if it can run the model")
+  command.add_option("--device", engine.device, "cuda, vulkan, Vulkan1... or cpu; auto takes a GPU that fits")
       ->capture_default_str();
   // Options are read in the order of their definitions, so the device is known by now.
   const auto store_layers = [&engine](const std::string& layers) {
@@ -318,7 +323,9 @@ void add_bench_engine_flags(CLI::App& command, BenchSettings& settings) {
     const std::vector<std::string_view> parts = split_commas(names);
     settings.devices.assign(parts.begin(), parts.end());
   };
-  command.add_option_function<std::string>("--device", store_devices, "A comma list of auto, cuda and cpu")
+  command
+      .add_option_function<std::string>("--device", store_devices,
+                                        "A comma list of auto, cuda, vulkan, Vulkan1... and cpu")
       ->default_str("auto");
   add_numbers(command, "--n-gpu-layers,--gpu-layers", settings.gpu_layers, INT32_MIN, INT32_MAX,
               "0 keeps off the GPU; any other number means all layers");
@@ -427,6 +434,12 @@ void add_inspect(CLI::App& app) {
   add_device_flags(command, settings.engine);
 }
 
+void add_devices(CLI::App& app) {
+  app.add_subcommand("devices", "List the GPUs and the CPU, by their names for --device")
+      ->footer("Example:\n  conclave devices")
+      ->callback(devices);
+}
+
 void pull(const std::string& repository) { print(hub::fetch_model(repository, hub::Refresh::always).string() + "\n"); }
 
 void add_pull(CLI::App& app) {
@@ -443,8 +456,10 @@ void run(std::span<char* const> words) {
   app.set_version_flag("--version", "conclave " CONCLAVE_VERSION);
   app.require_subcommand(0, 1);
   app.option_defaults()->take_last();
-  for (const auto add : {add_serve, add_chat, add_bench, add_synthesize, add_perplexity, add_inspect, add_pull})
+  for (const auto add :
+       {add_serve, add_chat, add_bench, add_synthesize, add_perplexity, add_inspect, add_devices, add_pull}) {
     add(app);
+  }
   app.footer(R"(Examples:
   conclave serve -hf ggml-org/gpt-oss-20b-GGUF
   conclave chat -m model.gguf

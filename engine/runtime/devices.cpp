@@ -1,26 +1,65 @@
 #include "engine/runtime/devices.h"
 
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
 #include "engine/core/error.h"
 #include "engine/kernels/cpu/cpu_backend.h"
 #include "engine/kernels/reference/reference_backend.h"
 #ifdef CONCLAVE_CUDA
 #include "engine/kernels/cuda/cuda_backend.h"
 #endif
+#ifdef CONCLAVE_VULKAN
+#include "engine/kernels/vulkan/vulkan_backend.h"
+#endif
 
 namespace conclave {
+namespace {
+
+constexpr std::string_view kVulkan = "Vulkan";
+
+std::string lower_case(std::string text) {
+  std::ranges::transform(text, text.begin(), [](unsigned char letter) { return std::tolower(letter); });
+  return text;
+}
+
+// Of a name such as "vulkan" or "Vulkan1".
+std::optional<size_t> vulkan_index(std::string_view device) {
+  if (lower_case(std::string(device.substr(0, kVulkan.size()))) != "vulkan") return std::nullopt;
+  const std::string_view digits = device.substr(kVulkan.size());
+  size_t index = 0;
+  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), index);
+  if (!digits.empty() && (error != std::errc() || end != digits.data() + digits.size())) return std::nullopt;
+  return index;
+}
+
+// "none", "CUDA0" and "Vulkan0" are llama.cpp's words for no GPU and for the first of each kind.
+std::string listed_name(std::string_view device) {
+  std::string name = lower_case(std::string(device));
+  if (name == "cpu" || name == "none") return "cpu";
+  if (name == "reference") return name;
+  if (name == "cuda" || name == "cuda0") return "CUDA0";
+  if (const auto index = vulkan_index(name)) return fmt::format("{}{}", kVulkan, *index);
+  std::string gpus;
+  for (const GpuKind& kind : gpu_kinds()) gpus += kind.find ? lower_case(kind.name) + ", " : "";
+  fail("there is no device \"{}\"; this build has auto, {}cpu and reference", device, gpus);
+}
+
+}  // namespace
 
 std::unique_ptr<Backend> make_backend(std::string_view device, int threads) {
-  // "none" and "CUDA0" are llama.cpp's words for no GPU and for the first.
-  if (device == "cpu" || device == "none") return std::make_unique<CpuBackend>(threads);
-  if (device == "reference") return std::make_unique<ReferenceBackend>();
-  const bool cuda = device == "cuda" || device == "CUDA0";
+  const std::string name = listed_name(device);
+  if (name == "cpu") return std::make_unique<CpuBackend>(threads);
+  if (name == "reference") return std::make_unique<ReferenceBackend>();
+  const std::optional<size_t> index = vulkan_index(name);
 #ifdef CONCLAVE_CUDA
-  if (cuda) return std::make_unique<CudaBackend>(threads);
-  fail("there is no device \"{}\"; this build has auto, cuda, cpu and reference", device);
-#else
-  if (cuda) fail("cannot use CUDA: this build was made without it");
-  fail("there is no device \"{}\"; this build has auto, cpu and reference", device);
+  if (!index) return std::make_unique<CudaBackend>(threads);
 #endif
+#ifdef CONCLAVE_VULKAN
+  if (index) return std::make_unique<VulkanBackend>(VulkanOptions{.device = *index, .threads = threads});
+#endif
+  fail("cannot use {}: this build was made without it", index ? kVulkan : "CUDA");
 }
 
 std::function<bool()> defer_loading(Backend& backend) {
@@ -30,17 +69,14 @@ std::function<bool()> defer_loading(Backend& backend) {
   return [cpu] { return cpu->pack_some(); };
 }
 
-void use_device(std::string_view device, int threads, [[maybe_unused]] const Notice& notice, const BackendUser& use) {
-  if (device != kAutomaticDevice) return use(make_backend(device, threads));
-#ifdef CONCLAVE_CUDA
-  try {
-    if (const auto reason = CudaBackend::why_unavailable()) throw Error(*reason);
-    return use(make_backend("cuda", threads));
-  } catch (const Error& error) {
-    if (notice) notice(fmt::format("running on the CPU: {}", error.what()));
+std::string use_device(std::string_view device, int threads, const Notice& notice, const BackendUser& use) {
+  const auto use_named = [&](std::string_view name) { use(make_backend(name, threads)); };
+  if (device == kAutomaticDevice) {
+    if (const auto gpu = use_first_gpu(gpu_kinds(), notice, use_named)) return *gpu;
+    device = "cpu";
   }
-#endif
-  use(make_backend("cpu", threads));
+  use_named(device);
+  return listed_name(device);
 }
 
 }  // namespace conclave

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "engine/graph/backend.h"
+#include "engine/runtime/gpus.h"
 
 namespace conclave {
 
@@ -19,10 +20,9 @@ std::unique_ptr<Backend> make_backend(std::string_view device, int threads);
 std::function<bool()> defer_loading(Backend& backend);
 
 using BackendUser = std::function<void(std::unique_ptr<Backend>)>;
-using Notice = std::function<void(const std::string&)>;
 
-// Calls `use` with the device's backend. The automatic device is the GPU, unless there is none or `use` throws an Error
-// with it. Then it is the CPU, and in a build that has a GPU backend `notice` is told why.
-void use_device(std::string_view device, int threads, const Notice& notice, const BackendUser& use);
+// Calls `use` with the device's backend, and gives the device's name as it is listed: "cpu", "CUDA0", "Vulkan1".
+// The automatic device is that of use_first_gpu(), or else the CPU.
+std::string use_device(std::string_view device, int threads, const Notice& notice, const BackendUser& use);
 
 }  // namespace conclave

@@ -79,8 +79,8 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
   const int threads = options.threads > 0 ? options.threads : usable_cores();
   const Demand demand{checkpoint.bytes(), model.config.context_length, options.context,    options.step_tokens,
                       options.parallel,   options.cache_tokens,        options.speculation};
-  use_device(options.device, threads, options.notice, [&](std::unique_ptr<Backend> backend) {
-    const std::optional<double> bandwidth = backend->device_bytes_per_second();  // Throws if the device is missing.
+  const auto load = [&](std::unique_ptr<Backend> backend) {
+    const bool on_gpu = backend->free_device_bytes().has_value();  // Throws if the device is missing.
     const auto plan_with = [&](bool window_pool) {
       Graph graph = model.graph;
       apply_cache_options(graph, {cache_format, window_pool});
@@ -95,6 +95,7 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
     parts_->info = {.architecture = model.config.architecture,
                     .format = std::string(checkpoint.main_format().name),
                     .backend = backend->name(),
+                    .on_gpu = on_gpu,
                     .parameters = checkpoint.parameters(),
                     .weight_bytes = checkpoint.bytes(),
                     .vocabulary_size = model.vocabulary_size,
@@ -116,12 +117,13 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
                     .step_tokens = capacity.tokens,
                     .threads = threads,
                     .synthetic = checkpoint.synthetic,
-                    .device_bytes_per_second = bandwidth};
+                    .device_bytes_per_second = backend->device_bytes_per_second()};
     std::function<bool()> load_more = options.early_start ? defer_loading(*backend) : nullptr;
     parts_->loop = std::make_unique<StepLoop>(Executable(plan, *backend, capacity, options.progress), limits,
                                               kinds.experts, std::move(load_more));
     parts_->backend = std::move(backend);
-  });
+  };
+  parts_->info.device = use_device(options.device, threads, options.notice, load);
 }
 
 Engine::~Engine() = default;

@@ -19,6 +19,8 @@ struct EngineInfo {
   std::string architecture;
   std::string format;  // Of most of the weights.
   std::string backend;
+  std::string device;  // As use_device() names it.
+  bool on_gpu = false;
   int64_t parameters = 0;
   uint64_t weight_bytes = 0;
   int64_t vocabulary_size = 0;
@@ -40,7 +42,7 @@ struct EngineInfo {
   int64_t step_tokens = 0;
   int threads = 0;
   bool synthetic = false;                         // The weights are random.
-  std::optional<double> device_bytes_per_second;  // The most that its memory gives. Empty on the CPU.
+  std::optional<double> device_bytes_per_second;  // The most that its memory gives, if the device can tell.
 };
 
 // A loaded model, and the thread that runs every request on it in shared steps. Any thread may call it.
