@@ -1,8 +1,7 @@
 // A sequence's state is [taps - 1, channels], the oldest input first.
 
-#include <algorithm>
-
 #include "engine/core/arithmetic.h"
+#include "engine/graph/convolution_weights.h"
 #include "engine/kernels/cuda/activation.cuh"
 #include "engine/kernels/cuda/floats.cuh"
 #include "engine/kernels/cuda/kernels.h"
@@ -128,17 +127,10 @@ __global__ void __launch_bounds__(kThreads) convolve_in_order(Convolving c, Turn
   for (int i = 0; i < history; ++i) state[c.offset(i, 0)] = input(run.rows - history + i);
 }
 
-std::vector<float> by_tap(const ops::Convolution& op) {
-  std::vector<float> weights((op.taps + 1) * op.channels);
-  for (int64_t i = 0; i < op.channels * op.taps; ++i) weights[i % op.taps * op.channels + i / op.taps] = op.weight[i];
-  std::copy(op.bias.begin(), op.bias.end(), weights.end() - op.channels);
-  return weights;
-}
-
 }  // namespace
 
 Kernel build(const ops::Convolution& op, Setup& setup) {
-  const Convolving fixed{setup.upload(by_tap(op)), static_cast<int>(op.channels), static_cast<int>(op.taps), op.silu};
+  const Convolving fixed{setup.upload(weights_by_tap(op)), static_cast<int>(op.channels), static_cast<int>(op.taps), op.silu};
   return [&context = setup.context, fixed](const Call& call) {
     const DeviceStep& step = context.step;
     Convolving c = fixed;

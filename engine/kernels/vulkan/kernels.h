@@ -28,11 +28,32 @@ std::optional<std::string> refusal(const ops::ExpertBlock& op);
 // heads.cpp
 
 // elements.cpp
+Kernel build(const ops::Add& op, Setup& setup);
+Kernel build(const ops::Multiply& op, Setup& setup);
+Kernel build(const ops::Scale& op, Setup& setup);
+Kernel build(const ops::Sigmoid& op, Setup& setup);
+Kernel build(const ops::Glu& op, Setup& setup);
+Kernel build(const ops::SelectOutputs& op, Setup& setup);
+Kernel build(const ops::Columns& op, Setup& setup);
+Kernel build(const ops::Concat& op, Setup& setup);
+Kernel build(const ops::WeightedSum& op, Setup& setup);
+Kernel build(const ops::AddBias& op, Setup& setup);
+Kernel build(const ops::Gather& op, Setup& setup);
 
 // norms.cpp
+Kernel build(const ops::RmsNorm& op, Setup& setup);
+Kernel build(const ops::GluNorm& op, Setup& setup);
 
 // routing.cpp
+Kernel build(const ops::Route& op, Setup& setup);
+Kernel build(const ops::NormRoute& op, Setup& setup);
+Kernel build(const ops::Softmax& op, Setup& setup);
+Kernel build(const ops::MaskGroups& op, Setup& setup);
+Kernel build(const ops::TopK& op, Setup& setup);
+Kernel build(const ops::Normalize& op, Setup& setup);
 
 // recurrent.cpp
+Kernel build(const ops::Convolution& op, Setup& setup);
+Kernel build(const ops::Scan& op, Setup& setup);
 
 }  // namespace conclave::vulkan

@@ -19,6 +19,16 @@ class Shortlister {
 
   // The launches do not depend on the orders, so that they can be replayed.
   void launch(Context& context, Buffer logits) const;
+
+ private:
+  int64_t width_;
+  int64_t stretch_count_;  // Of a row.
+  const Pipeline* summarize_;
+  const Pipeline* select_;
+  std::shared_ptr<std::byte> maxima_;
+  HostMemory orders_;
+  HostMemory best_;
+  HostMemory stretches_;
 };
 
 }  // namespace conclave::vulkan
