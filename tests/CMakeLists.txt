@@ -22,6 +22,9 @@ conclave_test_options(op_suite conclave_reference)
 file(GLOB logits_suite_sources CONFIGURE_DEPENDS models/logits*.cpp)
 add_library(logits_suite OBJECT ${logits_suite_sources})
 conclave_test_options(logits_suite conclave_models)
+file(GLOB gpu_suite_sources CONFIGURE_DEPENDS gpu/*.cpp)
+add_library(gpu_suite OBJECT ${gpu_suite_sources})
+conclave_test_options(gpu_suite conclave_runtime)
 
 # Makes <name>_test of the sources in `folder` that no suite has. It links only what it names, which checks the layering.
 function(conclave_test name folder)

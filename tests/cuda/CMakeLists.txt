@@ -5,7 +5,7 @@ conclave_test_options(cuda_suite conclave_runtime)
 
 function(conclave_cuda_test name)
   add_executable(cuda_${name}_test)
-  conclave_test_options(cuda_${name}_test ${ARGN} cuda_suite op_suite logits_suite GTest::gmock_main)
+  conclave_test_options(cuda_${name}_test ${ARGN} cuda_suite gpu_suite op_suite logits_suite GTest::gmock_main)
   gtest_discover_tests(cuda_${name}_test DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_PREFIX ${name}.
                        PROPERTIES LABELS cuda ENVIRONMENT RC_PARAMS=seed=1)
 endfunction()

@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(kThreads) convolve_in_order(Convolving c, Turn
 }  // namespace
 
 Kernel build(const ops::Convolution& op, Setup& setup) {
-  const Convolving fixed{setup.upload(weights_by_tap(op)), static_cast<int>(op.channels), static_cast<int>(op.taps), op.silu};
+  const Convolving fixed{setup.upload(weights_by_tap(op)), static_cast<int>(op.channels), static_cast<int>(op.taps),
+                         op.silu};
   return [&context = setup.context, fixed](const Call& call) {
     const DeviceStep& step = context.step;
     Convolving c = fixed;

@@ -127,7 +127,9 @@ Kernel build(const ops::NormRoute& op, Setup& setup) {
   };
 }
 
-Kernel build(const ops::Softmax& op, Setup& setup) { return build_step(op, setup, kSoftmaxStep, {.experts = op.width}); }
+Kernel build(const ops::Softmax& op, Setup& setup) {
+  return build_step(op, setup, kSoftmaxStep, {.experts = op.width});
+}
 
 Kernel build(const ops::MaskGroups& op, Setup& setup) {
   return build_step(op, setup, kMaskGroupsStep, {.experts = op.width, .groups = op.groups});

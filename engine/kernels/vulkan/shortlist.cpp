@@ -13,7 +13,8 @@ using Order = Shortlist::Order;
 
 static_assert(kMostCandidates == kLongestShortlist && kLogitsOfStretch == kStretchLogits);
 static_assert(sizeof(Order) == 8 && sizeof(Candidate) == 8 && sizeof(Stretch) == 16);
-static_assert(Shortlister::kMostLogits >> kFanBits * kTopLevel <= kMostCandidates * kFan, "a level must fit a workgroup");
+static_assert(Shortlister::kMostLogits >> kFanBits * kTopLevel <= kMostCandidates * kFan,
+              "a level must fit a workgroup");
 
 Buffer on_device(const HostMemory& memory) { return {memory.device.get(), int64_t(memory.bytes / sizeof(float))}; }
 

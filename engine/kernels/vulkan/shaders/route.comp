@@ -21,8 +21,8 @@ float own_products(uint token, FloatsIn other, uint other_row, uint piece) {
   for (uint first = gl_LocalInvocationIndex; first < pieces; first += kInFlight * kRoutingThreads) {
     [[unroll]] for (uint i = 0; i < kInFlight; ++i) {
       const uint place = first + i * kRoutingThreads, inside = min(place, pieces - 1);
-      const float product =
-          dot(load_piece(args.x, token * pieces + inside, piece), load_piece(other, other_row * pieces + inside, piece));
+      const vec4 x = load_piece(args.x, token * pieces + inside, piece);
+      const float product = dot(x, load_piece(other, other_row * pieces + inside, piece));
       sum += place < pieces ? product : 0;
     }
   }

@@ -14,7 +14,7 @@ const uint kInFlight = 4;
 
 layout(local_size_x = kThreads) in;
 
-// A selection takes the keys whose bits under `mask` are above `bits`, and the first `ties` of the `tied` that equal it.
+// Selects the keys whose bits under `mask` are above `bits`, and the first `ties` of the `tied` that equal it.
 struct Cut {
   uint mask;
   uint bits;

@@ -1,4 +1,4 @@
-// The scheduler, the prefix cache and the sampler, with CUDA under them.
+// The scheduler, the prefix cache and the sampler, with a GPU backend under them.
 
 #include "engine/runtime/engine.h"
 
@@ -8,10 +8,10 @@
 #include <random>
 
 #include "engine/graph/step.h"
-#include "engine/kernels/cuda/cuda_backend.h"
 #include "engine/runtime/devices.h"
 #include "engine/runtime/logit_reader.h"
 #include "engine/runtime/prediction.h"
+#include "tests/gpu/gpu_test.h"
 #include "tests/support/model_files.h"
 
 namespace conclave {
@@ -19,18 +19,19 @@ namespace {
 
 constexpr int kReplyTokens = 12;
 
-class CudaEngine : public ::testing::TestWithParam<std::string> {
+class GpuEngine : public testing::GpuTest, public ::testing::WithParamInterface<std::string> {
  protected:
   void SetUp() override {
-    if (const auto reason = CudaBackend::why_unavailable()) GTEST_SKIP() << "skipped: " << *reason;
+    GpuTest::SetUp();
+    if (IsSkipped()) return;
     try {
-      make_backend("cuda", 1);
+      make_backend(gpu.name, 1);
     } catch (const Error& error) {
       GTEST_SKIP() << "skipped: " << error.what();
     }
   }
 
-  static EngineOptions options(const char* device) {
+  static EngineOptions options(const std::string& device) {
     return {.model = testing::fixture("models") / GetParam() / "model.gguf",
             .device = device,
             .threads = 1,
@@ -40,16 +41,16 @@ class CudaEngine : public ::testing::TestWithParam<std::string> {
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, CudaEngine, ::testing::Values("gpt_oss", "nemotron_h", "deepseek_v3"),
+INSTANTIATE_TEST_SUITE_P(, GpuEngine, ::testing::Values("gpt_oss", "nemotron_h", "deepseek_v3"),
                          [](const auto& test) { return test.param; });
 
-TEST_P(CudaEngine, WholeLogitsAreTheReferences) {
-  const auto open = [](const char* device) {
+TEST_P(GpuEngine, WholeLogitsAreTheReferences) {
+  const auto open = [](const std::string& device) {
     EngineOptions settings = options(device);
     settings.context = 40;
     return LogitReader(settings, open_checkpoint(settings.model));
   };
-  LogitReader reader = open("cuda"), reference = open("reference");
+  LogitReader reader = open(gpu.name), reference = open("reference");
   std::vector<Token> tokens(20);
   std::iota(tokens.begin(), tokens.end(), 100);
   for (LogitReader* each : {&reader, &reference}) EXPECT_TRUE(each->step(tokens, 0, 0).empty());
@@ -83,8 +84,8 @@ std::pair<std::vector<float>, Finish> logprobs_of(Generation& generation) {
   }
 }
 
-TEST_P(CudaEngine, CachedAndSharedPrefixesGiveTheReferencesScores) {
-  Engine engine(options("cuda")), reference(options("reference"));
+TEST_P(GpuEngine, CachedAndSharedPrefixesGiveTheReferencesScores) {
+  Engine engine(options(gpu.name)), reference(options("reference"));
   const Request first = request_after({}, 70, 1);
   const std::vector<std::vector<Request>> turns = {
       {first, request_after(first.prompt, 17, 2), request_after({}, 20, 3)}, {request_after(first.prompt, 30, 4)}};

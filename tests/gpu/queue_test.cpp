@@ -1,18 +1,12 @@
-#include "engine/kernels/cuda/cuda_backend.h"
 #include "engine/kernels/reference/reference_backend.h"
+#include "tests/gpu/gpu_test.h"
 #include "tests/support/errors.h"
-#include "tests/support/random_weights.h"
-#include "tests/support/run_graph.h"
 
 namespace conclave::testing {
 namespace {
 
-class CudaQueue : public ::testing::Test {
+class GpuQueue : public GpuTest {
  protected:
-  void SetUp() override {
-    if (const auto reason = CudaBackend::why_unavailable()) GTEST_SKIP() << "skipped: " << *reason;
-  }
-
   // Its result depends on each row's token, position and pages.
   Graph attention_graph(int tokens) {
     GraphBuilder g;
@@ -22,9 +16,6 @@ class CudaQueue : public ::testing::Test {
     const ValueId mixed = g.attention(turned, turned, x, {heads, 0.1F, 0});
     return std::move(g).finish({mixed});
   }
-
-  RandomWeights weights;
-  CudaBackend backend{1};
 };
 
 std::vector<float> output_of(Executable& executable, const Step& step) {
@@ -33,12 +24,12 @@ std::vector<float> output_of(Executable& executable, const Step& step) {
   return {out.floats(), out.floats() + out.elements};
 }
 
-TEST_F(CudaQueue, AReplayedStepSeesNewTokensPositionsAndPages) {
+TEST_F(GpuQueue, AReplayedStepSeesNewTokensPositionsAndPages) {
   constexpr int kTokens = 11;
   const Graph graph = attention_graph(kTokens);
   const Sizes capacity{.tokens = 2, .cache_tokens = 6 * kPageTokens, .sequences = 3};
   ReferenceBackend reference;
-  Executable actual(make_plan(graph, backend), backend, capacity);
+  Executable actual(make_plan(graph, *backend), *backend, capacity);
   Executable expected(make_plan(graph, reference), reference, capacity);
 
   // Every step has one outline: a token each of two sequences out of three, which grow into their second pages.
@@ -52,8 +43,8 @@ TEST_F(CudaQueue, AReplayedStepSeesNewTokensPositionsAndPages) {
   }
 }
 
-TEST_F(CudaQueue, AProfileCountsLaunchedAndReplayedSteps) {
-  Executable executable(make_plan(attention_graph(1), backend), backend, {.tokens = 1, .cache_tokens = kPageTokens});
+TEST_F(GpuQueue, AProfileCountsLaunchedAndReplayedSteps) {
+  Executable executable(make_plan(attention_graph(1), *backend), *backend, {.tokens = 1, .cache_tokens = kPageTokens});
   EXPECT_THAT(executable.queue().take_profile(), ::testing::IsEmpty());
   const int32_t page = 0;
   for (int32_t position = 0; position < 4; ++position) {
@@ -65,9 +56,9 @@ TEST_F(CudaQueue, AProfileCountsLaunchedAndReplayedSteps) {
   EXPECT_THAT(times, ::testing::Each(::testing::Field(&KernelTime::steps, 4)));
 }
 
-TEST_F(CudaQueue, TooLittleMemoryGivesTheNumbersAndLeavesTheDeviceUsable) {
-  EXPECT_ERROR(backend.allocate(size_t{1} << 42), "4096.00 GiB more of GPU memory is needed, and ");
-  EXPECT_EQ(run(make_plan(attention_graph(3), backend), backend, 3)[0].size(), 3U * 16);
+TEST_F(GpuQueue, TooLittleMemoryGivesTheNumbersAndLeavesTheDeviceUsable) {
+  EXPECT_ERROR(backend->allocate(size_t{1} << 42), "4096.00 GiB more of GPU memory is needed, and ");
+  EXPECT_EQ(run(make_plan(attention_graph(3), *backend), *backend, 3)[0].size(), 3U * 16);
 }
 
 }  // namespace

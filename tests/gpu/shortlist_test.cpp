@@ -3,28 +3,22 @@
 #include <limits>
 #include <random>
 
-#include "engine/kernels/cuda/cuda_backend.h"
+#include "tests/gpu/gpu_test.h"
 #include "tests/support/plain_shortlist.h"
-#include "tests/support/random_weights.h"
-#include "tests/support/run_graph.h"
 
 namespace conclave::testing {
 namespace {
 
 using Order = Shortlist::Order;
 
-class CudaShortlist : public ::testing::Test {
+class GpuShortlist : public GpuTest {
  protected:
-  void SetUp() override {
-    if (const auto reason = CudaBackend::why_unavailable()) GTEST_SKIP() << "skipped: " << *reason;
-  }
-
   // Runs a step that gives `logits`, a row for each order.
   void check(std::vector<float> logits, const std::vector<Order>& orders) {
     const int32_t count = std::ssize(orders), page = 0;
     GraphBuilder g;
     const ValueId x = g.embed(weights.of_floats(logits, count));
-    Executable executable(make_plan(std::move(g).finish({x}), backend), backend, {count, count, kPageTokens});
+    Executable executable(make_plan(std::move(g).finish({x}), *backend), *backend, {count, count, kPageTokens});
     std::vector<Row> rows(count);
     std::vector<Shortlist> found(count);
     for (int32_t r = 0; r < count; ++r) {
@@ -63,11 +57,9 @@ class CudaShortlist : public ::testing::Test {
   }
 
   int steps = 1;
-  RandomWeights weights;
-  CudaBackend backend{1};
 };
 
-TEST_F(CudaShortlist, SelectsAsASortDoes) {
+TEST_F(GpuShortlist, SelectsAsASortDoes) {
   std::mt19937 random(1);
   for (const int width : {1, 31, 33, 295, 1024, 1025, 20001}) {
     std::vector<float> logits = weights.normal(5 * width, 3);
@@ -87,12 +79,19 @@ TEST_F(CudaShortlist, SelectsAsASortDoes) {
   }
 }
 
-TEST_F(CudaShortlist, TakesARealVocabularyAfterAReplayedStep) {
+TEST_F(GpuShortlist, TakesARealVocabularyAfterAReplayedStep) {
   steps = 2;
   check(weights.normal(2 * 201088, 3), {{41, 0}, {kLongestShortlist, 1.25F}});
 }
 
-TEST_F(CudaShortlist, PutsNanAndInfinityFirst) {
+TEST_F(GpuShortlist, TakesTheWidestRow) {
+  std::vector<float> logits = weights.normal((1 << 19) - 3, 3);
+  for (float& logit : logits) logit = std::round(logit);
+  logits.back() = 20;
+  check(logits, {{kLongestShortlist, 0}});
+}
+
+TEST_F(GpuShortlist, PutsNanAndInfinityFirst) {
   constexpr int kWidth = 1500;
   std::vector<float> logits = weights.normal(4 * kWidth);
   logits[kWidth - 1] = NAN;
@@ -103,7 +102,7 @@ TEST_F(CudaShortlist, PutsNanAndInfinityFirst) {
   check(logits, {{1}, {1}, {1}, {5}});
 }
 
-TEST_F(CudaShortlist, TakesMoreRowsThanOneLaunchHolds) {
+TEST_F(GpuShortlist, TakesMoreRowsThanOneLaunchHolds) {
   std::vector<Order> orders(66);
   for (int r = 0; r < std::ssize(orders); ++r) orders[r] = {1 + r % 5, r % 3 * 0.5F};
   check(weights.normal(orders.size() * 40), orders);
