@@ -93,8 +93,8 @@ vec2 mask_groups(vec2 scores) {
 
 void count_choice(uint expert) {
   if (IS_NULL(args.counts)) return;
-  const uint low = atomicAdd(args.counts.at[2 * expert], 1u, gl_ScopeQueueFamily, 0, gl_SemanticsRelaxed);
-  if (low == ~0u) atomicAdd(args.counts.at[2 * expert + 1], 1u, gl_ScopeQueueFamily, 0, gl_SemanticsRelaxed);
+  const uint low = atomicAdd(args.counts.at[2 * expert], 1u);
+  if (low == ~0u) atomicAdd(args.counts.at[2 * expert + 1], 1u);
 }
 
 // Writes the ids of the best, and gives each expert's slot among them: top_k or more if it has none.

@@ -71,7 +71,7 @@ Cut narrow(Cut cut, uint shift, uint begin, uint end) {
   barrier();
   for (uint i = begin; i < end; ++i) {
     if ((keys[i] & cut.mask) != cut.bits) continue;
-    atomicAdd(digit_counts[(keys[i] >> shift) % kThreads], 1u, gl_ScopeWorkgroup, 0, gl_SemanticsRelaxed);
+    atomicAdd(digit_counts[(keys[i] >> shift) % kThreads], 1u);
   }
   barrier();
   const uint count = digit_counts[digit], above = sum_before(count);
