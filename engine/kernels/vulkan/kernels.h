@@ -24,8 +24,12 @@ std::optional<std::string> refusal(const ops::GateUp& op);
 std::optional<std::string> refusal(const ops::ExpertBlock& op);
 
 // attention.cpp
+Kernel build(const ops::Attention& op, Setup& setup);
+std::optional<std::string> refusal(const ops::Attention& op);
 
 // heads.cpp
+Kernel build(const ops::Rope& op, Setup& setup);
+Kernel build(const ops::CacheWrite& op, Setup& setup);
 
 // elements.cpp
 Kernel build(const ops::Add& op, Setup& setup);
