@@ -4,6 +4,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <bit>
 #include <numbers>
 
 #include "engine/core/arithmetic.h"
@@ -17,6 +18,7 @@ namespace {
 constexpr int64_t kMostHeadSize = 256;
 constexpr int64_t kMostLatentSize = 576;
 constexpr int64_t kMostLatent = 512;
+constexpr int64_t kLeastPipelineSize = 64;
 constexpr int64_t kUnlimited = 1 << 30;
 
 constexpr int64_t kMostSplits = 64;
@@ -54,9 +56,12 @@ std::optional<Tiling> wide_tiling(const Heads& heads, const DeviceFacts& device)
 
 const Pipeline* pipeline_for(const Heads& heads, const Tiling& tiling, Setup& setup) {
   const bool coded = heads.format == CacheFormat::q8_0;
-  if (!tiling.fragment) return setup.pipeline("attention", {heads.size, heads.latent, coded, tiling.rows, tiling.keys});
+  // A pipeline serves all sizes up to its own.
+  const int64_t size = std::clamp<int64_t>(std::bit_ceil<uint64_t>(heads.size), kLeastPipelineSize, kMostLatentSize);
+  const int64_t value_size = std::min(size, kMostLatent);
+  if (!tiling.fragment) return setup.pipeline("attention", {coded, size, value_size, tiling.rows, tiling.keys});
   const auto [m, n, k] = *tiling.fragment;
-  return setup.pipeline("attention_cooperative", {heads.size, heads.latent, coded, tiling.rows, tiling.keys, m, n, k});
+  return setup.pipeline("attention_cooperative", {coded, size, value_size, tiling.rows, tiling.keys, m, n, k});
 }
 
 // The launch for the sequences that have from `least_rows` to `most_rows`.
@@ -129,6 +134,8 @@ Kernel build(const ops::Attention& op, Setup& setup) {
   for (float& sink : sinks) sink *= std::numbers::log2e_v<float>;
   const AttentionArgs common{.sinks = setup.upload(sinks),
                              .scale = op.scale * std::numbers::log2e_v<float>,
+                             .size = static_cast<uint>(heads.size),
+                             .latent = static_cast<uint>(heads.latent),
                              .key_heads = static_cast<uint>(heads.keys),
                              .group = static_cast<uint>(heads.queries / heads.keys),
                              .window = static_cast<uint>(op.window ? std::min(op.window, kUnlimited) : kUnlimited),

@@ -17,9 +17,10 @@ static_assert(kSlabTokens == kPageTokens && kBlockChunks * kChunkColumns == kCac
 
 int64_t slabs_in_page(const Heads& heads) { return heads.keys * (heads.latent ? 1 : 2); }
 
-RotationArgs upload_rotation(const ops::Rope& rope, int64_t first_column, Setup& setup) {
-  return {setup.upload(rope.frequencies), static_cast<uint>(rope.frequencies.size()),
-          rope.pairing == ops::Rope::Pairing::halves, rope.magnitude, static_cast<uint>(first_column)};
+RotationArgs upload_rotation(const ops::Rope& rope, Setup& setup) {
+  std::vector<float> table = rope.frequencies;
+  table.push_back(rope.magnitude);
+  return {setup.upload(table), static_cast<uint>(rope.frequencies.size()), rope.pairing == ops::Rope::Pairing::halves};
 }
 
 // Turns the end of each head of one buffer into the end of that head in another.
@@ -28,16 +29,17 @@ class HeadTurner {
   HeadTurner(const ops::Rope& rope, int64_t size, int64_t turned_size, Setup& setup)
       : context_(setup.context),
         pipeline_(setup.pipeline("rope")),
-        rotation_(upload_rotation(rope, size - rope.head_size, setup)),
+        rotation_(upload_rotation(rope, setup)),
         size_(size),
-        turned_size_(turned_size) {}
+        turned_size_(turned_size),
+        seen_(rope.head_size) {}
 
   void operator()(Buffer x, Buffer turned) const {
     const uint tokens = context_.step.tokens, heads = x.elements / tokens / size_;
-    const int64_t pairs = int64_t{tokens} * heads * divide_up(size_ - rotation_.first_column, 2);
+    const int64_t pairs = int64_t{tokens} * heads * divide_up(seen_, 2);
     context_.launch("rope", pipeline_,
                     RopeArgs{context_.reads(x), context_.shares(turned), context_.rows(), rotation_, tokens, heads,
-                             size_, turned_size_},
+                             size_, turned_size_, seen_},
                     Grid::of(divide_up(pairs, kRopeThreads)));
   }
 
@@ -47,6 +49,7 @@ class HeadTurner {
   RotationArgs rotation_;
   uint size_;
   uint turned_size_;
+  uint seen_;
 };
 
 // Writes keys and values to the cache. Before that it may norm and turn the keys, and queries with them.
@@ -70,7 +73,7 @@ class HeadFinisher {
       : context_(setup.context),
         name_(name),
         heads_(heads),
-        pipeline_(setup.pipeline("finish_heads", {heads.size, heads.latent, heads.format == CacheFormat::q8_0})) {
+        pipeline_(setup.pipeline("finish_heads", {heads.format == CacheFormat::q8_0, round_up(heads.size, 64)})) {
     if (changes.query_norm) {
       fixed_.query_norm = setup.upload(changes.query_norm->weight);
       fixed_.query_epsilon = changes.query_norm->epsilon;
@@ -79,7 +82,9 @@ class HeadFinisher {
       fixed_.key_norm = setup.upload(changes.key_norm->weight);
       fixed_.key_epsilon = changes.key_norm->epsilon;
     }
-    if (changes.rope) fixed_.rotation = upload_rotation(*changes.rope, heads.latent, setup);
+    if (changes.rope) fixed_.rotation = upload_rotation(*changes.rope, setup);
+    fixed_.size = heads.size;
+    fixed_.latent = heads.latent;
     fixed_.key_heads = heads.keys;
     fixed_.windowed = heads.windowed;
   }

@@ -13,15 +13,14 @@ const uint kScoreLanes = kAttentionThreads / (kRows / kScoreRows);
 const uint kScoreKeys = kKeys / kScoreLanes;
 
 // For sums, it has one chunk of some rows, and shares out the keys with adjacent lanes.
-const uint kValueChunks = (kValueSize + kChunkColumns - 1) / kChunkColumns;
-const uint kChunkLanes = kValueChunks <= 8 ? 8 : kValueChunks <= 16 ? 16 : kValueChunks <= 32 ? 32 : 64;
+const uint kChunkLanes = kMostValueSize / kChunkColumns;
 const uint kSumLanes = LESSER(kScoreLanes / kChunkLanes, kSubgroup);
 const uint kSumRows = kRows * kChunkLanes * kSumLanes / kAttentionThreads;
 
 const uint kLoadsInFlight = 4;
 const uint kScoreStride = kKeys + kRowLanes;  // So that the rows of a subgroup lie in different banks.
 
-shared vec4 queries[kRows * 2 * kChunks];
+shared vec4 queries[kRows * 2 * kMostChunks];
 shared float scores[kRows * kScoreStride];
 shared float fades[kRows];
 shared uint value_places[kKeys];
@@ -35,18 +34,18 @@ void score_keys(uint first) {
   [[unroll]] for (uint k = 0; k < kScoreKeys; ++k) places[k] = locate_key(first + k * kScoreLanes + lane);
   [[unroll]] for (uint i = 0; i < kScoreKeys * kScoreRows; ++i) dots[i] = 0;
 
+  // Beyond a head's end, its last chunk meets zeros.
   const uint kAtOnce = kLoadsInFlight / kScoreKeys;
-  [[dont_unroll]] for (uint chunk = 0; chunk < kChunks; chunk += kAtOnce) {
+  [[dont_unroll]] for (uint chunk = 0; chunk < head_chunks(); chunk += kAtOnce) {
     uvec4 loaded[kLoadsInFlight];
     [[unroll]] for (uint i = 0; i < kLoadsInFlight; ++i) {
-      loaded[i] = load_chunk(args.cache, places[i % kScoreKeys], min(chunk + i / kScoreKeys, kChunks - 1));
+      loaded[i] = load_chunk(places[i % kScoreKeys], min(chunk + i / kScoreKeys, head_chunks() - 1));
     }
     [[unroll]] for (uint c = 0; c < kAtOnce; ++c) {
-      if (kChunks % kAtOnce != 0 && chunk + c >= kChunks) continue;
       mat2x4 keys[kScoreKeys];
       [[unroll]] for (uint k = 0; k < kScoreKeys; ++k) keys[k] = widen(loaded[c * kScoreKeys + k]);
       [[unroll]] for (uint r = 0; r < kScoreRows; ++r) {
-        const uint at = 2 * ((first_row + r) * kChunks + chunk + c);
+        const uint at = 2 * ((first_row + r) * kMostChunks + chunk + c);
         const vec4 low = queries[at], high = queries[at + 1];
         [[unroll]] for (uint k = 0; k < kScoreKeys; ++k) {
           dots[k * kScoreRows + r] += dot(low, keys[k][0]) + dot(high, keys[k][1]);
@@ -82,7 +81,7 @@ uint sum_chunk() { return thread / kSumLanes % kChunkLanes; }
 uint first_sum_row() { return thread / (kSumLanes * kChunkLanes) * kSumRows; }
 
 void add_values(uint first) {
-  const uint chunk = min(sum_chunk(), kValueChunks - 1), first_row = first_sum_row();
+  const uint chunk = min(sum_chunk(), head_chunks() - 1), first_row = first_sum_row();
   [[unroll]] for (uint r = 0; r < kSumRows; ++r) sums[r] *= fades[first_row + r];
 
   const uint count = min(work.end - first, kKeys);
@@ -90,7 +89,7 @@ void add_values(uint first) {
     const uint key = done + thread % kSumLanes;
     uvec4 loaded[kLoadsInFlight];
     [[unroll]] for (uint i = 0; i < kLoadsInFlight; ++i) {
-      loaded[i] = load_chunk(args.cache, value_places[key + i * kSumLanes], chunk);
+      loaded[i] = load_chunk(value_places[key + i * kSumLanes], chunk);
     }
     [[unroll]] for (uint i = 0; i < kLoadsInFlight; ++i) {
       const mat2x4 value = widen(loaded[i]);
@@ -103,8 +102,8 @@ void add_values(uint first) {
 
 void main() {
   if (!find_work()) return;
-  for (uint i = thread; i < kRows * 2 * kChunks; i += kAttentionThreads) {
-    queries[i] = load_query(index_of(i / (2 * kChunks)), i % (2 * kChunks) * 4);
+  for (uint i = thread; i < kRows * 2 * kMostChunks; i += kAttentionThreads) {
+    queries[i] = load_query(index_of(i / (2 * kMostChunks)), i % (2 * kMostChunks) * 4);
   }
   start_softmax();
   [[unroll]] for (uint r = 0; r < kSumRows; ++r) sums[r] = mat2x4(0);

@@ -12,6 +12,8 @@ struct AttentionArgs {
   WordsOut arrivals;   // For each workgroup.
   float scale;
   uint sequences;
+  uint size;
+  uint latent;
   uint key_heads;
   uint group;
   uint window;

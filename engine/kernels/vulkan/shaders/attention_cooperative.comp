@@ -21,8 +21,7 @@ layout(constant_id = 8) const uint kK = 16;
 #define Sums coopmat<float, gl_ScopeSubgroup, kM, kN, gl_MatrixUseAccumulator>
 
 const uint kSliceChunks = kKeys / kChunkColumns;
-const uint kKeySlices = (kSize + kKeys - 1) / kKeys;
-const uint kValueSlices = (kValueSize + kKeys - 1) / kKeys;
+const uint kValueSlices = kMostValueSize / kKeys;
 const uint kFetched = kKeys * kSliceChunks / kAttentionThreads;
 
 // A subgroup has kHeld fragments, side by side.
@@ -32,8 +31,7 @@ const uint kSubgroups = kAttentionThreads / kSubgroup;
 const uint kHeld = (kFragments + kSubgroups - 1) / kSubgroups;
 
 // Odd strides keep adjacent rows in different banks.
-const uint kQueryChunks = kKeySlices * kSliceChunks;
-const uint kQueryStride = kQueryChunks + 1;
+const uint kQueryStride = kMostChunks + 1;
 const uint kSliceStride = kSliceChunks + 1;
 const uint kScoreStride = kKeys / 4 + 1;
 
@@ -62,13 +60,13 @@ uvec4 to_halves(mat2x4 columns) { return uvec4(nearest_halves(columns[0]), neare
 float stage_queries() {
   const uint index = index_of(softmax.row);
   uint largest = 0;
-  for (uint chunk = softmax.lane; chunk < kChunks; chunk += kRowLanes) {
+  for (uint chunk = softmax.lane; chunk < head_chunks(); chunk += kRowLanes) {
     largest = max(largest, largest_magnitude(load_query_chunk(index, chunk)));
   }
   [[unroll]] for (uint step = 1; step < kRowLanes; step *= 2) largest = max(largest, subgroupShuffleXor(largest, step));
   const uint exponent = clamp(largest >> 23, 15, 254) - 14;
   const float factor = uintBitsToFloat((254 - exponent) << 23);
-  for (uint chunk = softmax.lane; chunk < kQueryChunks && softmax.row < kRows; chunk += kRowLanes) {
+  for (uint chunk = softmax.lane; chunk < kMostChunks && softmax.row < kRows; chunk += kRowLanes) {
     queries[softmax.row * kQueryStride + chunk] = to_halves(load_query_chunk(index, chunk) * factor);
   }
   return uintBitsToFloat(exponent << 23);
@@ -79,7 +77,7 @@ uint fetched_chunk(uint i) { return thread / kKeys * kFetched + i; }
 // Beyond a head's end it repeats the last chunk, which meets zeros or is dropped.
 void fetch(uint place, uint which) {
   [[unroll]] for (uint i = 0; i < kFetched; ++i) {
-    fetched[i] = load_chunk(args.cache, place, min(which * kSliceChunks + fetched_chunk(i), kChunks - 1));
+    fetched[i] = load_chunk(place, min(which * kSliceChunks + fetched_chunk(i), head_chunks() - 1));
   }
 }
 
@@ -94,9 +92,10 @@ void stage_fetched() {
 void score_keys(uint place) {
   Sums dots[kHeld];
   [[unroll]] for (uint held = 0; held < kHeld; ++held) dots[held] = Sums(0);
-  for (uint which = 0; which < kKeySlices; ++which) {
+  const uint slices = divide_up(args.size, kKeys);
+  for (uint which = 0; which < slices; ++which) {
     stage_fetched();
-    const bool last = which + 1 == kKeySlices;
+    const bool last = which + 1 == slices;
     fetch(last ? value_place(place) : place, last ? 0 : which + 1);
     if (!has_fragments()) continue;
     [[unroll]] for (uint chunk = 0; chunk < kSliceChunks; chunk += kK / kChunkColumns) {

@@ -6,28 +6,28 @@
 layout(buffer_reference, std430, buffer_reference_align = 16) buffer HandedQuads { queuefamilycoherent vec4 at[]; };
 
 const uint kMergedAtOnce = 8;
-const uint kValueQuads = (kValueSize + 3) / 4;
 
+uint value_quads() { return divide_up(value_size(), 4); }
 uint slot_of(uint split) { return group_index() - work.split + split; }
 uint partial_index(uint split, uint row, uint quad) {
-  return slot_of(split) * kRows * (kValueQuads + 1) + row * kValueQuads + quad;
+  return slot_of(split) * kRows * (value_quads() + 1) + row * value_quads() + quad;
 }
 uint totals_index(uint split, uint row) { return partial_index(split, kRows, row); }
 
 void store_result(uint row, uint quad, vec4 mean) {
-  const uint at = index_of(row) * kValueSize + 4 * quad;
-  if (kValueSize % 4 == 0) {
+  const uint at = index_of(row) * value_size() + 4 * quad;
+  if (value_size() % 4 == 0) {
     Floats4Out(args.result).at[at / 4] = mean;
   } else {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
-      if (4 * quad + i < kValueSize) args.result.at[at + i] = mean[i];
+      if (4 * quad + i < value_size()) args.result.at[at + i] = mean[i];
     }
   }
 }
 
 // Takes four columns of a row, after finish_softmax(). Those that do not exist are dropped.
 void store_sums(uint row, uint quad, vec4 sums) {
-  if (row >= work.rows || quad >= kValueQuads) return;
+  if (row >= work.rows || quad >= value_quads()) return;
   if (work.splits == 1) {
     store_result(row, quad, sums / row_totals[row].y);
   } else {
@@ -72,8 +72,8 @@ void merge_splits() {
     if (count == 1) continue;
     // No two nodes have the same second part, so its counter is this one's own.
     if (!arrives_last(args.arrivals, slot_of(first + stride), count)) return;
-    for (uint i = thread; i < work.rows * kValueQuads; i += kAttentionThreads) {
-      merge_quad(i / kValueQuads, i % kValueQuads, first, stride, count);
+    for (uint i = thread; i < work.rows * value_quads(); i += kAttentionThreads) {
+      merge_quad(i / value_quads(), i % value_quads(), first, stride, count);
     }
     barrier();
   }

@@ -3,15 +3,15 @@
 // works this out itself, since a recorded launch cannot know the sequences' lengths.
 
 #include "attention_args.h"
-#include "cache.glsl"
 
 layout(local_size_x = kAttentionThreads) in;
 layout(push_constant) uniform Push { AttentionArgs args; };
 
+#include "cache.glsl"
+
+layout(constant_id = 3) const uint kMostValueSize = 64;  // A power of two.
 layout(constant_id = 4) const uint kRows = 16;
 layout(constant_id = 5) const uint kKeys = 64;
-
-const uint kValueSize = kLatent == 0 ? kSize : kLatent;
 
 // Unlike min(), this may size an array.
 #define LESSER(a, b) ((a) < (b) ? (a) : (b))
@@ -64,7 +64,7 @@ bool find_work() {
   const Row first = args.rows.at[run.first_row];
   work.first_token = run.first_row;
   work.first_position = first.position;
-  work.table = table_start(first, args.windowed);
+  work.table = table_start(first);
   // The last tile sees the most keys, so it starts first.
   work.first_row = (tiles - 1 - own_tile) * kRows;
   work.rows = min(rows - work.first_row, kRows);
@@ -78,19 +78,17 @@ bool find_work() {
 }
 
 // What lies beyond the split may be stale or absent, so its last key is read instead, and gets no weight.
-uint locate_key(uint position) {
-  return key_place(args.pages, work.table, min(position, work.end - 1), work.key_head, args.key_heads);
-}
+uint locate_key(uint position) { return key_place(work.table, min(position, work.end - 1), work.key_head); }
 
 // Four columns of the query with this index. Those beyond its size are zero.
 vec4 load_query(uint index, uint column) {
-  const uint at = index * kSize + column;
+  const uint at = index * args.size + column;
   vec4 x = vec4(0);
-  if (kSize % 4 == 0) {
-    if (column < kSize) x = Floats4In(args.queries).at[at / 4];
+  if (args.size % 4 == 0) {
+    if (column < args.size) x = Floats4In(args.queries).at[at / 4];
   } else {
     [[unroll]] for (uint i = 0; i < 4; ++i) {
-      if (column + i < kSize) x[i] = args.queries.at[at + i];
+      if (column + i < args.size) x[i] = args.queries.at[at + i];
     }
   }
   return x;

@@ -1,23 +1,26 @@
-// Where things are in one layer's cache, and how its numbers are kept.
+// Where things are in one layer's cache, and how its numbers are kept. Include this after the arguments, which must have
+// the `pages`, and the `size`, `latent`, `key_heads` and `windowed` of Heads.
 
 #include "cache_layout.h"
 
-layout(constant_id = 1) const uint kSize = 64;
-layout(constant_id = 2) const uint kLatent = 0;
-layout(constant_id = 3) const bool kCoded = false;
+layout(constant_id = 1) const bool kCoded = false;
+layout(constant_id = 2) const uint kMostSize = 64;  // A multiple of 64, so that few pipelines serve all sizes.
 
-const uint kChunks = (kSize + kChunkColumns - 1) / kChunkColumns;
-const uint kSlabsOfHead = kLatent == 0 ? 2 : 1;
+const uint kMostChunks = kMostSize / kChunkColumns;
 
-uint table_start(Row row, uint windowed) { return windowed != 0 ? row.first_window_page : row.first_page; }
+uint head_chunks() { return divide_up(args.size, kChunkColumns); }
+uint value_size() { return args.latent == 0 ? args.size : args.latent; }
+uint slabs_of_head() { return args.latent == 0 ? 2 : 1; }
+
+uint table_start(Row row) { return args.windowed != 0 ? row.first_window_page : row.first_page; }
 
 // A place is the first word of a slab, plus a token within it.
-uint key_place(IntsIn pages, uint table, uint position, uint key_head, uint key_heads) {
-  const uint page = pages.at[table + position / kSlabTokens];
-  return (page * key_heads + key_head) * kSlabsOfHead * words_in_slab(kSize, kCoded) + position % kSlabTokens;
+uint key_place(uint table, uint position, uint key_head) {
+  const uint page = args.pages.at[table + position / kSlabTokens];
+  return (page * args.key_heads + key_head) * slabs_of_head() * words_in_slab(args.size, kCoded) + position % kSlabTokens;
 }
 
-uint value_place(uint of_key) { return of_key + (kSlabsOfHead - 1) * words_in_slab(kSize, kCoded); }
+uint value_place(uint of_key) { return of_key + (slabs_of_head() - 1) * words_in_slab(args.size, kCoded); }
 
 // Counted in chunks.
 uint chunk_index(uint place, uint chunk) {
@@ -26,7 +29,7 @@ uint chunk_index(uint place, uint chunk) {
 }
 
 // Counted in words.
-uint scales_index(uint place, uint block_pair) { return place + (2 * kChunks + block_pair) * kSlabTokens; }
+uint scales_index(uint place, uint block_pair) { return place + (2 * head_chunks() + block_pair) * kSlabTokens; }
 
 // packHalf2x16 may round either way, so it is given numbers that need no rounding. They saturate, and NaN stays.
 uvec2 nearest_halves(vec4 x) {
@@ -42,10 +45,10 @@ uint pack_scale(float scale) {
 float unpack_scale(uint bits) { return bits < 0x400 ? float(bits) * (1.0 / (1 << 24)) : unpackHalf2x16(bits).x; }
 
 // Four pairs of halves, or two words of codes and their scale.
-uvec4 load_chunk(WordsIn cache, uint place, uint chunk) {
-  if (!kCoded) return Words4In(cache).at[chunk_index(place, chunk)];
-  const uint block = chunk / kBlockChunks, scales = cache.at[scales_index(place, block / 2)];
-  return uvec4(Words2In(cache).at[chunk_index(place, chunk)], scales >> block % 2 * 16 & 0xFFFF, 0);
+uvec4 load_chunk(uint place, uint chunk) {
+  if (!kCoded) return Words4In(args.cache).at[chunk_index(place, chunk)];
+  const uint block = chunk / kBlockChunks, scales = args.cache.at[scales_index(place, block / 2)];
+  return uvec4(Words2In(args.cache).at[chunk_index(place, chunk)], scales >> block % 2 * 16 & 0xFFFF, 0);
 }
 
 vec4 unpack_codes(uint codes) { return vec4(ivec4(codes) << ivec4(24, 16, 8, 0) >> 24); }

@@ -15,4 +15,6 @@ struct FinishHeadsArgs {
   uint query_heads;
   uint key_heads;
   uint windowed;
+  uint size;
+  uint latent;
 };

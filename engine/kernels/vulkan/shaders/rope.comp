@@ -12,12 +12,13 @@ layout(push_constant) uniform Push { RopeArgs args; };
 
 void main() {
   const uint index = group_index() * kRopeThreads + gl_LocalInvocationIndex;
-  const uint pairs = divide_up(args.size - args.rotation.first_column, 2), head = index / pairs, pair = index % pairs;
+  const uint pairs = divide_up(args.seen, 2), head = index / pairs, pair = index % pairs;
   if (head >= args.tokens * args.heads) return;
 
   const uvec2 columns = columns_of_pair(args.rotation, pair);
-  const uvec2 from = head * args.size + columns, to = (head + 1) * args.turned_size - args.size + columns;
-  const bool whole = columns.y < args.size;
+  const uvec2 from = (head + 1) * args.size - args.seen + columns;
+  const uvec2 to = (head + 1) * args.turned_size - args.seen + columns;
+  const bool whole = columns.y < args.seen;
   const vec2 x = vec2(args.x.at[from.x], whole ? args.x.at[from.y] : 0);
   const vec2 turned = turn_pair(args.rotation, pair, args.rows.at[head / args.heads].position, x);
   args.turned.at[to.x] = turned.x;

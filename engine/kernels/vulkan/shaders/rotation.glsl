@@ -22,13 +22,13 @@ vec2 cos_and_sin(float angle) {
 
 uvec2 columns_of_pair(RotationArgs rotation, uint pair) {
   const bool apart = rotation.halves != 0 && pair < rotation.pairs;
-  return rotation.first_column + (apart ? uvec2(pair, pair + rotation.pairs) : uvec2(2 * pair, 2 * pair + 1));
+  return apart ? uvec2(pair, pair + rotation.pairs) : uvec2(2 * pair, 2 * pair + 1);
 }
 
 vec2 turn_pair(RotationArgs rotation, uint pair, int position, vec2 x) {
   if (pair >= rotation.pairs) return x;
   // In single precision, as the models were trained.
-  precise const float angle = float(position) * rotation.frequencies.at[pair];
-  const vec2 by = cos_and_sin(angle) * rotation.magnitude;
+  precise const float angle = float(position) * rotation.table.at[pair];
+  const vec2 by = cos_and_sin(angle) * rotation.table.at[rotation.pairs];
   return vec2(x.x * by.x - x.y * by.y, x.y * by.x + x.x * by.y);
 }

@@ -1,8 +1,6 @@
 // As ops::Rope. With no pairs, it turns nothing.
 struct RotationArgs {
-  FloatsIn frequencies;
+  FloatsIn table;  // The frequency of each pair, and then the magnitude.
   uint pairs;
   uint halves;
-  float magnitude;
-  uint first_column;  // Of a head: where the part that RoPE sees begins.
 };
