@@ -82,7 +82,8 @@ class HeadFinisher {
       fixed_.key_norm = setup.upload(changes.key_norm->weight);
       fixed_.key_epsilon = changes.key_norm->epsilon;
     }
-    if (changes.rope) fixed_.rotation = upload_rotation(*changes.rope, setup);
+    // Lavapipe loads the magnitude even if no invocation asks for it, so there is always a table.
+    fixed_.rotation = upload_rotation(changes.rope.value_or(ops::Rope{}), setup);
     fixed_.size = heads.size;
     fixed_.latent = heads.latent;
     fixed_.key_heads = heads.keys;
