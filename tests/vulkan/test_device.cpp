@@ -1,7 +1,5 @@
 #include "tests/vulkan/test_device.h"
 
-#include <gtest/gtest.h>
-
 #include "engine/core/error.h"
 
 namespace conclave::testing {
@@ -18,6 +16,7 @@ const auto* const kRelease = ::testing::AddGlobalTestEnvironment(new Release);
 const vulkan::DeviceFacts& facts() {
   static const vulkan::DeviceFacts first = [] {
     try {
+      turn_on_validation();
       return vulkan::list_devices().front();
     } catch (const Error& error) {
       return vulkan::DeviceFacts{.why_unusable = error.what()};

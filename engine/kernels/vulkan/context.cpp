@@ -27,7 +27,8 @@ uint64_t Context::note(Buffer buffer, bool writes, int team) {
 
 void Context::add(const Launch& launch) {
   const auto [x, y, z] = launch.grid;
-  if (std::max({x, y, z}) > kMostGroups) fail("{} needs {} x {} x {} workgroups, which is too many", launch.name, x, y, z);
+  if (std::max({x, y, z}) > kMostGroups)
+    fail("{} needs {} x {} x {} workgroups, which is too many", launch.name, x, y, z);
   schedule_.add(launch, noted_);
   noted_.clear();
 }

@@ -27,8 +27,11 @@ vk::raii::Device open_device(const Adapter& adapter) {
     third.pNext = &matrices;
   }
 #endif
-  vk::PhysicalDeviceVulkan12Features second{
-      .pNext = &third, .shaderFloat16 = cooperative, .bufferDeviceAddress = true, .vulkanMemoryModel = true, .vulkanMemoryModelDeviceScope = true};
+  vk::PhysicalDeviceVulkan12Features second{.pNext = &third,
+                                            .shaderFloat16 = cooperative,
+                                            .bufferDeviceAddress = true,
+                                            .vulkanMemoryModel = true,
+                                            .vulkanMemoryModelDeviceScope = true};
   const vk::PhysicalDeviceVulkan11Features first{.pNext = &second, .storageBuffer16BitAccess = cooperative};
   const vk::PhysicalDeviceFeatures basics{.shaderInt64 = true};
   const float priority = 1;

@@ -140,17 +140,13 @@ const Grouping::Sorted& Product::sort(const Tiled& shader, Grouping& grouping) c
 void Product::launch_single(const char* name, const Operand& operand, const Grouping& grouping,
                             const Result& result) const {
   const SingleSum sum = result.single_sum.value_or(SingleSum{.split = split(grouping.ways)});
-  const SingleArgs single{arguments(grouping, result),
-                          context_.reads(operand.values),
-                          operand.norm.weights,
-                          context_.reads(grouping.routed() ? grouping.ids : operand.values),
-                          context_.reads(sum.gates),
-                          context_.shares(sum.sum),
-                          context_.shares(sum.counters),
-                          static_cast<uint>(operand.rows() > 1 ? operand.stride : 0),
-                          static_cast<uint>(sum.split),
-                          static_cast<uint>(sum.gates.elements),
-                          operand.norm.epsilon};
+  const SingleArgs single{
+      arguments(grouping, result),   context_.reads(operand.values),
+      operand.norm.weights,          context_.reads(grouping.routed() ? grouping.ids : operand.values),
+      context_.reads(sum.gates),     context_.shares(sum.sum),
+      context_.shares(sum.counters), static_cast<uint>(operand.rows() > 1 ? operand.stride : 0),
+      static_cast<uint>(sum.split),  static_cast<uint>(sum.gates.elements),
+      operand.norm.epsilon};
   context_.launch(name, single_, single, {divide_up(matrix_.arguments.rows * sum.split, kNarrowThreads), grouping.ways},
                   matrix_.expert_bytes * grouping.ways);
 }
