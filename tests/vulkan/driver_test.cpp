@@ -4,6 +4,7 @@
 
 #include <cstdlib>
 
+#include "engine/graph/shortlist.h"
 #include "engine/kernels/vulkan/commands.h"
 #include "engine/kernels/vulkan/vulkan_backend.h"
 #include "tests/support/errors.h"
