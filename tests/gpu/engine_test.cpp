@@ -86,6 +86,9 @@ std::pair<std::vector<float>, Finish> logprobs_of(Generation& generation) {
 
 TEST_P(GpuEngine, CachedAndSharedPrefixesGiveTheReferencesScores) {
   Engine engine(options(gpu.name)), reference(options("reference"));
+  // Activations that are rounded to 8 bits for quantised weights cost a score some hundredths, on the CPU too.
+  const bool quantised = open_checkpoint(options(gpu.name).model).main_format().block_values > 1;
+  const double tolerance = quantised && gpu.quantised_product_error > 0.005 ? 0.1 : 0.05;
   const Request first = request_after({}, 70, 1);
   const std::vector<std::vector<Request>> turns = {
       {first, request_after(first.prompt, 17, 2), request_after({}, 20, 3)}, {request_after(first.prompt, 30, 4)}};
@@ -98,7 +101,7 @@ TEST_P(GpuEngine, CachedAndSharedPrefixesGiveTheReferencesScores) {
       Generation wanted = reference.submit(cold);
       const auto [logprobs, finish] = logprobs_of(generations[i]);
       EXPECT_EQ(finish.completion_tokens, kReplyTokens) << finish.error;
-      EXPECT_THAT(logprobs, ::testing::Pointwise(::testing::FloatNear(0.05), logprobs_of(wanted).first));
+      EXPECT_THAT(logprobs, ::testing::Pointwise(::testing::FloatNear(tolerance), logprobs_of(wanted).first));
       cached.push_back(finish.cached_tokens);
     }
   }
