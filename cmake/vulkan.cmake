@@ -30,7 +30,7 @@ file(WRITE ${probe} "#version 460\n#extension GL_KHR_cooperative_matrix : requir
 execute_process(COMMAND ${GLSLC} --target-env=vulkan1.2 ${probe} -o ${probe}.spv RESULT_VARIABLE refused ERROR_QUIET)
 if(refused OR NOT features MATCHES VK_KHR_cooperative_matrix)
   set(conclave_has_cooperative_matrices OFF)
-  message(STATUS "Vulkan backend: without cooperative matrices, which need glslc 2023.5 and the headers of 1.3.255")
+  message(STATUS "Vulkan backend: without cooperative matrices, which need glslang 13 in glslc and the headers of 1.3.255")
 else()
   set(conclave_has_cooperative_matrices ON)
   message(STATUS "Vulkan backend: with cooperative matrices")

@@ -24,6 +24,19 @@ job_count() {
   echo $((jobs > 1 ? jobs : 1))
 }
 
+# Usage: conda_install FOLDER ARGUMENT...
+# Makes the folder anew from conda-forge's packages. Fails if no conda-type tool can.
+conda_install() {
+  local tool
+  for tool in micromamba mamba conda; do
+    command -v "$tool" >/dev/null || continue
+    echo "installing ${1#"$root"/} with $tool" >&2
+    rm -rf "$1"
+    "$tool" create -y -q -p "$1" --override-channels -c conda-forge "${@:2}" && return
+  done
+  return 1
+}
+
 # Reads `[--preset NAME] [CMAKE_OPTION...]` into preset, build_folder and cmake_options.
 read_build_options() {
   preset=default
