@@ -27,12 +27,14 @@ ENDLESS = ("-c", 1_000_000, "--ignore-eos")
 QUICK = ("-p", 4, "-n", 0, "-r", 1, "-t", 1)  # For bench.
 HELLO = [{"role": "user", "content": "Hello"}]
 PAGE = 32  # Tokens.
+CACHE_HOME = tempfile.TemporaryDirectory()
 
 
 def environment(**changes):
-    """No test reaches a real hub, or sees the user's token."""
+    """No test reaches a real hub, sees the user's token, or writes to the user's cache."""
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-    return inherited | {"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent", "no_proxy": "*"} | changes
+    own = {"HF_HUB_OFFLINE": "1", "HF_HOME": "/nonexistent", "no_proxy": "*", "XDG_CACHE_HOME": CACHE_HOME.name}
+    return inherited | own | changes
 
 
 def command(*arguments):
