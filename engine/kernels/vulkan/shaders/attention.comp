@@ -100,6 +100,17 @@ void add_values(uint first) {
   }
 }
 
+// Leaves each row's sums in place of its query, which the last barrier has freed.
+void join_sums() {
+  // A pair of lanes has a chunk's two quads, so each first hands over what the other needs.
+  const uint side = thread % 2, at = 2 * (first_sum_row() * kMostChunks + sum_chunk()) + side;
+  [[unroll]] for (uint r = 0; r < kSumRows; ++r) {
+    vec4 quad = (side == 0 ? sums[r][0] : sums[r][1]) + subgroupShuffleXor(side == 0 ? sums[r][1] : sums[r][0], 1);
+    [[unroll]] for (uint step = 2; step < kSumLanes; step *= 2) quad += subgroupShuffleXor(quad, step);
+    if (thread % kSumLanes < 2) queries[at + r * 2 * kMostChunks] = quad;
+  }
+}
+
 void main() {
   if (!find_work()) return;
   for (uint i = thread; i < kRows * 2 * kMostChunks; i += kAttentionThreads) {
@@ -115,13 +126,11 @@ void main() {
     add_values(first);
   }
 
+  join_sums();
   finish_softmax();
-  // Each pair of lanes has a chunk's two quads to store, so they first swap what the other needs.
-  const uint side = thread % 2;
-  [[unroll]] for (uint r = 0; r < kSumRows; ++r) {
-    vec4 quad = (side == 0 ? sums[r][0] : sums[r][1]) + subgroupShuffleXor(side == 0 ? sums[r][1] : sums[r][0], 1);
-    [[unroll]] for (uint step = 2; step < kSumLanes; step *= 2) quad += subgroupShuffleXor(quad, step);
-    if (thread % kSumLanes < 2) store_sums(first_sum_row() + r, 2 * sum_chunk() + side, quad);
+  for (uint i = thread; i < work.rows * value_quads(); i += kAttentionThreads) {
+    const uint row = i / value_quads(), quad = i % value_quads();
+    store_sums(row, quad, queries[row * 2 * kMostChunks + quad]);
   }
   merge_splits();
 }
