@@ -57,7 +57,8 @@ std::optional<Tiling> wide_tiling(const Heads& heads, const DeviceFacts& device)
 const Pipeline* pipeline_for(const Heads& heads, const Tiling& tiling, Setup& setup) {
   const bool coded = heads.format == CacheFormat::q8_0;
   // A pipeline serves all sizes up to its own.
-  const int64_t size = heads.size > kMostHeadSize ? kMostLatentSize : std::bit_ceil<uint64_t>(std::max(heads.size, kLeastPipelineSize));
+  const int64_t size =
+      heads.size > kMostHeadSize ? kMostLatentSize : std::bit_ceil<uint64_t>(std::max(heads.size, kLeastPipelineSize));
   const int64_t value_size = std::min(size, kMostLatent);
   if (!tiling.fragment) return setup.pipeline("attention", {coded, size, value_size, tiling.rows, tiling.keys});
   const auto [m, n, k] = *tiling.fragment;

@@ -6,6 +6,7 @@
 namespace conclave::vulkan {
 namespace {
 
+// A struct must come before those that hold it.
 // clang-format off
 #include "engine/kernels/vulkan/shaders/cache_layout.h"
 #include "engine/kernels/vulkan/shaders/rotation_args.h"

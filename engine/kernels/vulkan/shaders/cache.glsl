@@ -1,5 +1,5 @@
-// Where things are in one layer's cache, and how its numbers are kept. Include this after the arguments, which must have
-// the `pages`, and the `size`, `latent`, `key_heads` and `windowed` of Heads.
+// Where things are in one layer's cache, and how its numbers are kept. Include this after the arguments, which must
+// have the `pages`, and the `size`, `latent`, `key_heads` and `windowed` of Heads.
 
 #include "cache_layout.h"
 
@@ -17,7 +17,8 @@ uint table_start(Row row) { return args.windowed != 0 ? row.first_window_page : 
 // A place is the first word of a slab, plus a token within it.
 uint key_place(uint table, uint position, uint key_head) {
   const uint page = args.pages.at[table + position / kSlabTokens];
-  return (page * args.key_heads + key_head) * slabs_of_head() * words_in_slab(args.size, kCoded) + position % kSlabTokens;
+  const uint slab = (page * args.key_heads + key_head) * slabs_of_head();
+  return slab * words_in_slab(args.size, kCoded) + position % kSlabTokens;
 }
 
 uint value_place(uint of_key) { return of_key + (slabs_of_head() - 1) * words_in_slab(args.size, kCoded); }

@@ -8,6 +8,6 @@ struct RopeArgs {
   uint tokens;
   uint heads;
   uint size;         // Of a head in x.
-  uint turned_size;  // Of one in the result. 
+  uint turned_size;  // Of one in the result.
   uint seen;         // The columns that RoPE sees, at the end of both.
 };
