@@ -98,7 +98,7 @@ void score_keys(uint place) {
     const bool last = which + 1 == slices;
     fetch(last ? value_place(place) : place, last ? 0 : which + 1);
     if (!has_fragments()) continue;
-    [[unroll]] for (uint chunk = 0; chunk < kSliceChunks; chunk += kK / kChunkColumns) {
+    for (uint chunk = 0; chunk < kSliceChunks; chunk += kK / kChunkColumns) {
       Left query;
       [[unroll]] for (uint held = 0; held < kHeld; ++held) {
         if (starts_row(held)) {
@@ -146,7 +146,7 @@ void add_slice(uint which) {
     }
     sums[which * kHeld + held] = sums[which * kHeld + held] * fades;
   }
-  [[unroll]] for (uint key = 0; key < kKeys; key += kK) {
+  for (uint key = 0; key < kKeys; key += kK) {
     Left weights;
     [[unroll]] for (uint held = 0; held < kHeld; ++held) {
       if (starts_row(held)) {
