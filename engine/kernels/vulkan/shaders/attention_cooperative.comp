@@ -56,7 +56,8 @@ mat2x4 load_query_chunk(uint index, uint chunk) {
 
 uvec4 to_halves(mat2x4 columns) { return uvec4(nearest_halves(columns[0]), nearest_halves(columns[1])); }
 
-// A power of two brings each row to just under 2^15, so that it fits halves. Gives its inverse, for the softmax's row.
+// Each row is scaled so that its largest number becomes 2^15, which a half holds exactly. Gives the factor that undoes
+// this, for the softmax's row.
 float stage_queries() {
   const uint index = index_of(softmax.row);
   uint largest = 0;
@@ -64,12 +65,11 @@ float stage_queries() {
     largest = max(largest, largest_magnitude(load_query_chunk(index, chunk)));
   }
   [[unroll]] for (uint step = 1; step < kRowLanes; step *= 2) largest = max(largest, subgroupShuffleXor(largest, step));
-  const uint exponent = clamp(largest >> 23, 15, 254) - 14;
-  const float factor = uintBitsToFloat((254 - exponent) << 23);
+  const float unit = max(uintBitsToFloat(largest) * (1.0 / (1 << 15)), 1e-30), factor = 1 / unit;
   for (uint chunk = softmax.lane; chunk < kMostChunks && softmax.row < kRows; chunk += kRowLanes) {
     queries[softmax.row * kQueryStride + chunk] = to_halves(load_query_chunk(index, chunk) * factor);
   }
-  return uintBitsToFloat(exponent << 23);
+  return unit;
 }
 
 uint fetched_chunk(uint i) { return thread / kKeys * kFetched + i; }
