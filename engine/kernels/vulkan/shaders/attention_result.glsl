@@ -3,7 +3,7 @@
 #include "last_arrival.glsl"
 
 // As HandedFloats.
-layout(buffer_reference, std430, buffer_reference_align = 16) buffer HandedQuads { queuefamilycoherent vec4 at[]; };
+layout(buffer_reference, std430, buffer_reference_align = 16) buffer HandedQuads { coherent vec4 at[]; };
 
 const uint kMergedAtOnce = 8;
 
