@@ -1,6 +1,10 @@
 #include "tests/vulkan/test_device.h"
 
+#include <cstdlib>
+
+#include "engine/core/environment.h"
 #include "engine/core/error.h"
+#include "tests/support/files.h"
 
 namespace conclave::testing {
 namespace {
@@ -13,9 +17,17 @@ class Release : public ::testing::Environment {
 };
 const auto* const kRelease = ::testing::AddGlobalTestEnvironment(new Release);
 
+// Mesa keeps its own where it was, since lavapipe takes seconds to compile each shader.
+void move_pipeline_cache() {
+  static const TempDir folder;
+  setenv("MESA_SHADER_CACHE_DIR", cache_folder().c_str(), 0);
+  setenv("XDG_CACHE_HOME", folder.path().c_str(), 1);
+}
+
 const vulkan::DeviceFacts& facts() {
   static const vulkan::DeviceFacts first = [] {
     try {
+      move_pipeline_cache();
       turn_on_validation();
       return vulkan::list_devices().front();
     } catch (const Error& error) {

@@ -121,6 +121,7 @@ void launch_by_head(const char* name, const Product& product, int64_t heads, Buf
 }  // namespace
 
 Kernel build(const ops::Embed& op, Setup& setup) {
+  setup.embeddings.reset();  // A build that failed may have left its own.
   Matrix& table = setup.embeddings.emplace(pack(setup, {op.table}));
   table.source = op.table;
   return [&context = setup.context, pipeline = setup.pipeline("embed", table.layout.constants()),

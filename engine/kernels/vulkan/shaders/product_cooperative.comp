@@ -108,7 +108,8 @@ void main() {
     for (uint part = 0; part < kRoundParts; part += kK / 8) {
       coopmat<float16_t, gl_ScopeSubgroup, kM, kK, gl_MatrixUseA> rows[kRowFragments];
       [[unroll]] for (uint r = 0; r < kRowFragments; ++r) {
-        coopMatLoad(rows[r], weights, (subgroup_row + r * kM) * kStride + part, kStride, gl_CooperativeMatrixLayoutRowMajor);
+        coopMatLoad(rows[r], weights, (subgroup_row + r * kM) * kStride + part, kStride,
+                    gl_CooperativeMatrixLayoutRowMajor);
       }
       [[unroll]] for (uint t = 0; t < kTokenFragments; ++t) {
         if (t * kN >= tokens) continue;
@@ -125,7 +126,8 @@ void main() {
     subgroupBarrier();
     // Indexing by `done` would put the sums in memory.
     [[unroll]] for (uint i = 0; i < kTokenFragments * kRowFragments; ++i) {
-      if (i == done) coopMatStore(sums[i], fragments, gl_SubgroupID * kM * kN, kM, gl_CooperativeMatrixLayoutColumnMajor);
+      if (i == done)
+        coopMatStore(sums[i], fragments, gl_SubgroupID * kM * kN, kM, gl_CooperativeMatrixLayoutColumnMajor);
     }
     subgroupBarrier();
     finish_fragment(tile, first_row + subgroup_row + done % kRowFragments * kM, done / kRowFragments * kN);

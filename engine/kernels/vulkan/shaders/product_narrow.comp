@@ -30,7 +30,8 @@ void main() {
     const Unit weights = decode(next);
     if (unit + args.split < at.units) next = fetch(at, unit + args.split);
     [[unroll]] for (uint token = 0; token < kTokens; ++token) {
-      if (token < tile.count) sums[token] += dot_unit(weights, READ_RECORD(Words4In(args.records).at, starts[token] + unit));
+      if (token < tile.count)
+        sums[token] += dot_unit(weights, READ_RECORD(Words4In(args.records).at, starts[token] + unit));
     }
   }
   subgroupBarrier();

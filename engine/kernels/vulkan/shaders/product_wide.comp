@@ -18,8 +18,8 @@ shared uvec4 weights[kDepth * kWideSide * kRecordParts];
 shared uvec4 operand[kDepth * kWideSide * kRecordParts];
 
 #define WRITE_RECORD(parts, index, record)                                                   \
-  parts[(index) * kRecordParts] = record.front, parts[(index) * kRecordParts + 1] = record.back; \
-  if (!kFloats) parts[(index) * kRecordParts + kRecordParts - 1] = record.scale_and_sums
+  parts[(index)*kRecordParts] = record.front, parts[(index)*kRecordParts + 1] = record.back; \
+  if (!kFloats) parts[(index)*kRecordParts + kRecordParts - 1] = record.scale_and_sums
 
 // Invocations read neighbouring slots, and yet each has whole pairs of rows.
 uint row_in_slot(uint slot) { return slot / 32 * 32 + slot % 16 * 2 + slot / 16 % 2; }

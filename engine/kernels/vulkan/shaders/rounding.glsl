@@ -47,7 +47,8 @@ void round_to_bytes(mat2x4 x, uint eighth, bool wanted) {
   const int other_sum = subgroupShuffleXor(sum, 2);
   if (!wanted) return;
   if (eighth % 2 == 0) put_part(eighth / 4 * 3 + eighth % 4 / 2, uvec4(own, next));
-  if (eighth % 4 == 1) put_part(eighth / 4 * 3 + 2, floatBitsToUint(vec4(largest / 127, sum, other_sum, sum + other_sum)));
+  if (eighth % 4 == 1)
+    put_part(eighth / 4 * 3 + 2, floatBitsToUint(vec4(largest / 127, sum, other_sum, sum + other_sum)));
 }
 
 // Gives the row's factor, which has the norm's divisor in it.

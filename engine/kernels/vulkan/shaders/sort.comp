@@ -1,4 +1,5 @@
-// Groups tokens by expert, and cuts each group into tiles. The order within a group varies, but no result depends on it.
+// Groups tokens by expert, and cuts each group into tiles. The order within a group varies, but no result depends on
+// it.
 #version 460
 #include "common.glsl"
 
@@ -22,7 +23,8 @@ void main() {
   barrier();
 
   // In these pairs, x counts rows and y tiles.
-  const uvec2 counts = uvec2(places[2 * lane], places[2 * lane + 1]), tiles = (counts + args.tile_rows - 1) / args.tile_rows;
+  const uvec2 counts = uvec2(places[2 * lane], places[2 * lane + 1]),
+              tiles = (counts + args.tile_rows - 1) / args.tile_rows;
   const uvec2 own = uvec2(counts.x + counts.y, tiles.x + tiles.y);
   uvec2 start = subgroupExclusiveAdd(own), total = uvec2(0);
   if (gl_SubgroupInvocationID == kSubgroup - 1) subgroup_totals[gl_SubgroupID] = start + own;
@@ -34,7 +36,8 @@ void main() {
   [[unroll]] for (uint i = 0; i < 2; ++i) {
     places[2 * lane + i] = start.x;
     for (uint done = 0; done < counts[i]; done += args.tile_rows) {
-      Words4Out(args.tiles).at[start.y++] = uvec4(2 * lane + i, start.x + done, min(args.tile_rows, counts[i] - done), 0);
+      Words4Out(args.tiles).at[start.y++] =
+          uvec4(2 * lane + i, start.x + done, min(args.tile_rows, counts[i] - done), 0);
     }
     start.x += counts[i];
   }

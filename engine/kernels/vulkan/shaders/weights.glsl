@@ -26,7 +26,8 @@ struct MatrixRow {
 };
 
 // A row past the matrix's end gives one of its last panel.
-MatrixRow find_row(uint64_t panels, uint piece_panels, uint panel_bytes, uint rows, uint columns, uint matrix, uint row) {
+MatrixRow find_row(uint64_t panels, uint piece_panels, uint panel_bytes, uint rows, uint columns, uint matrix,
+                   uint row) {
   const uint count = divide_up(rows, kPanelRows);
   uint panel = matrix * count + min(row / kPanelRows, count - 1);
   if (piece_panels != 0) {
