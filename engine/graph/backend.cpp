@@ -1,6 +1,9 @@
 #include "engine/graph/backend.h"
 
 #include <algorithm>
+#include <cstring>
+
+#include "engine/core/error.h"
 
 namespace conclave {
 
@@ -12,5 +15,15 @@ void Queue::copy_states(std::span<const StateCopy> copies, std::span<const Buffe
     }
   }
 }
+
+void Queue::download(std::span<const Transfer> transfers) {
+  for (const auto& [value, host] : transfers) std::memcpy(host, value.data, value.elements * sizeof(float));
+}
+
+void Queue::upload(std::span<const Transfer> transfers) {
+  for (const auto& [value, host] : transfers) std::memcpy(value.data, host, value.elements * sizeof(float));
+}
+
+void Backend::load_expert(const Experts&, int, int) { fail("{} cannot replace an expert", name()); }
 
 }  // namespace conclave

@@ -54,14 +54,27 @@ struct KernelTime {
 
 struct Shortlist;
 
+// A value, and as much host memory.
+struct Transfer {
+  Buffer value;
+  void* host;
+};
+
 // Takes one executable's steps to the backend's processor, and brings results back. As it stands, it suits a backend
 // that computes on the calling thread, in host memory.
 class Queue {
  public:
   virtual ~Queue() = default;
 
-  // `kernels` calls each kernel in turn. A queue may replay what they did in an earlier step instead.
-  virtual void run(const Step&, const std::function<void()>& kernels) { kernels(); }
+  // Runs one segment of the plan. `kernels` calls each of its kernels in turn. A queue may replay what they did in an
+  // earlier step instead, and may hold them back until it is told to start or is waited for.
+  virtual void run(const Step&, size_t /*segment*/, const std::function<void()>& kernels) { kernels(); }
+  virtual void start() {}
+
+  // This waits for what has been run.
+  virtual void download(std::span<const Transfer> transfers);
+  // This takes the host's bytes at once. They arrive after what has been run, and before what is run next.
+  virtual void upload(std::span<const Transfer> transfers);
 
   // Makes the copies in order, in each of the states. A state is given by its first slot, which the others follow.
   // The states are the same in every call.
@@ -90,6 +103,7 @@ struct DeviceCost {
 };
 
 struct Graph;
+struct Experts;
 
 class Backend {
  public:
@@ -102,6 +116,10 @@ class Backend {
 
   // Takes in the op's weights, and prepares for steps of up to `capacity`. The kernel must not outlive the backend.
   virtual Kernel build(const Op& op, const Sizes& capacity) = 0;
+
+  // For the kernels that were built with some of these experts, as its own numbers from 0 on: puts `expert` in the
+  // place of `slot`, from the next segment on. Tensors are told apart by their names. Only a GPU's backend has this.
+  virtual void load_expert(const Experts& experts, int expert, int slot);
 
   // The layout inside a page of the cache, like that of a sequence's state, is the backend's own.
   virtual size_t cache_bytes_per_token(const Heads& heads) const = 0;

@@ -80,6 +80,12 @@ ValueId GraphBuilder::reshape(ValueId x, const std::vector<ValueId>& sizes) {
   return append(ops::Reshape{}, std::move(inputs), std::move(result), graph_[x].type);
 }
 
+std::vector<ValueId> GraphBuilder::exchange(std::vector<ValueId> inputs, const std::vector<Value>& outputs) {
+  std::vector<ValueId> made = {append(ops::Exchange{}, std::move(inputs), outputs[0].shape, outputs[0].type)};
+  for (size_t i = 1; i < outputs.size(); ++i) made.push_back(append_output(outputs[i]));
+  return made;
+}
+
 ValueId GraphBuilder::embed(Tensor table) {
   Shape result = {kTokens, table.columns};
   return append(ops::Embed{std::move(table)}, {}, std::move(result));

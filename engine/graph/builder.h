@@ -25,6 +25,9 @@ class GraphBuilder {
   ValueId size_quotient(ValueId left, ValueId right);
   ValueId reshape(ValueId x, const std::vector<ValueId>& sizes);
 
+  // The host makes values of these kinds, once it has the inputs.
+  std::vector<ValueId> exchange(std::vector<ValueId> inputs, const std::vector<Value>& outputs);
+
   ValueId embed(Tensor table);
   ValueId select_outputs(ValueId x);
   ValueId rms_norm(ValueId x, std::vector<float> weight, float epsilon, int64_t groups = 1);

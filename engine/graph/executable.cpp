@@ -27,7 +27,9 @@ Executable::Executable(const Plan& plan, Backend& backend, const Sizes& capacity
   };
 
   for (const Node& node : graph.nodes) {
-    Instruction instruction{backend.build(node.op, capacity), {}, node.inputs.size()};
+    const bool on_host = node.as<ops::Exchange>();
+    if (on_host) exchanges_.push_back(instructions_.size());
+    Instruction instruction{on_host ? nullptr : backend.build(node.op, capacity), {}, node.inputs.size()};
     for (const ValueId id : node.inputs) instruction.operands.push_back(operand(id));
     for (const ValueId id : node.outputs) instruction.operands.push_back(operand(id));
     if (graph[node.outputs.back()].type == Value::Type::state) {
@@ -47,6 +49,17 @@ Executable::Executable(const Plan& plan, Backend& backend, const Sizes& capacity
 }
 
 void Executable::run(const Step& step) {
+  begin(step);
+  if (step.rows.empty()) return;
+  for (size_t index = 0; index < exchanges_.size(); ++index) {
+    run_segment(index);
+    if (const Call call = exchange(index); call.out.back().elements > 0) host_(index, call, *queue_);
+  }
+  run_segment(exchanges_.size());
+}
+
+void Executable::begin(const Step& step) {
+  step_ = step;
   sizes_ = capacity_;
   sizes_.tokens = std::ssize(step.rows);
   sizes_.outputs = std::ssize(step.outputs);
@@ -65,7 +78,19 @@ void Executable::run(const Step& step) {
     }
     queue_->copy_states(step.copies, first_slots_);
   }
-  if (!step.rows.empty()) queue_->run(step, [&] { run_kernels(step); });
+}
+
+void Executable::run_segment(size_t index) {
+  const std::span segment(instructions_.begin() + (index > 0 ? exchanges_[index - 1] + 1 : 0),
+                          index < exchanges_.size() ? instructions_.begin() + exchanges_[index] : instructions_.end());
+  // A chunk in the middle of a prompt has no outputs.
+  const auto has_rows = [&](const Instruction& each) { return each.operands.back().elements.at(sizes_) > 0; };
+  if (std::ranges::none_of(segment, has_rows)) return;
+  queue_->run(step_, index, [&] {
+    for (const Instruction& instruction : segment) {
+      if (has_rows(instruction)) instruction.kernel(call_of(instruction));
+    }
+  });
 }
 
 std::span<const uint64_t> Executable::expert_counts() const {
@@ -87,14 +112,10 @@ std::vector<Executable::LayerRoutes> Executable::routes() const {
   return layers;
 }
 
-void Executable::run_kernels(const Step& step) {
-  for (const Instruction& instruction : instructions_) {
-    const std::span buffers(buffers_.data(), instruction.operands.size());
-    for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = instruction.operands[i].at(sizes_, route_stride_);
-    if (buffers.back().elements == 0) continue;  // A chunk in the middle of a prompt has no outputs.
-    instruction.kernel(
-        {step, buffers.first(instruction.inputs), buffers.subspan(instruction.inputs), instruction.expert_counts});
-  }
+Call Executable::call_of(const Instruction& instruction) {
+  const std::span buffers(buffers_.data(), instruction.operands.size());
+  for (size_t i = 0; i < buffers.size(); ++i) buffers[i] = instruction.operands[i].at(sizes_, route_stride_);
+  return {step_, buffers.first(instruction.inputs), buffers.subspan(instruction.inputs), instruction.expert_counts};
 }
 
 }  // namespace conclave

@@ -25,7 +25,17 @@ class Executable {
 
   Executable(const Plan& plan, Backend& backend, const Sizes& capacity, const Progress& progress = {});
 
+  // Does the work of the plan's exchanges, which are numbered in order. It is not called for one with no rows.
+  using Host = std::function<void(size_t exchange, const Call&, Queue&)>;
+  void set_host(Host host) { host_ = std::move(host); }
+
   void run(const Step& step);
+
+  // The parts of run(), for a caller that takes the exchanges in an order of its own. Segment n comes before exchange
+  // n. The step must last until the next one begins, and an exchange's call until any other use.
+  void begin(const Step& step);
+  void run_segment(size_t index);
+  Call exchange(size_t index) { return call_of(instructions_[exchanges_[index]]); }
 
   // One of the graph's outputs, in host memory until the next call or step.
   Buffer output(size_t index) const { return queue_->read(placed_output(index)); }
@@ -58,9 +68,10 @@ class Executable {
     uint64_t* expert_counts = nullptr;
   };
 
-  void run_kernels(const Step& step);
+  Call call_of(const Instruction& instruction);
 
   Sizes capacity_;
+  Step step_;
   Sizes sizes_;
   std::shared_ptr<std::byte> arena_;
   std::map<ValueId, std::shared_ptr<std::byte>> caches_and_states_;
@@ -68,6 +79,8 @@ class Executable {
   std::shared_ptr<std::byte> expert_counts_;
   size_t counted_experts_ = 0;  // Over all layers.
   std::vector<Instruction> instructions_;
+  std::vector<size_t> exchanges_;  // Among those.
+  Host host_;
   std::vector<Operand> outputs_;
   std::vector<Operand> routes_;
   int64_t route_stride_ = 0;  // In bytes, for the last step.

@@ -49,6 +49,10 @@ struct Routing {
 
 inline constexpr int kMaxExperts = 512;
 
+// In place of an id, for an expert that is computed elsewhere. It comes with a weight of zero. Products leave its rows
+// undefined, and sums over experts leave out every row whose weight is zero.
+inline constexpr int32_t kAbsentExpert = -1;
+
 // With g = min(gate, limit) and u = clamp(up, -limit, limit): (u + up_offset) * g * sigmoid(sharpness * g).
 // The defaults give SwiGLU. If `rectify`, a step at zero takes the sigmoid's place: with gate = up, a squared ReLU.
 struct Activation {
@@ -80,6 +84,12 @@ struct Size {
 // x, an extent for each axis -> x
 struct Reshape {
   static constexpr std::string_view kName = "reshape";
+};
+
+// Any values -> any values. It ends a segment of the plan: the host reads its inputs and writes its outputs, so no
+// backend sees one.
+struct Exchange {
+  static constexpr std::string_view kName = "exchange";
 };
 
 // Plain ops. Every backend runs these.
@@ -327,6 +337,6 @@ using Op = std::variant<ops::Size, ops::Reshape, ops::Embed, ops::SelectOutputs,
                         ops::Attention, ops::Route, ops::AddBias, ops::Softmax, ops::Sigmoid, ops::MaskGroups,
                         ops::TopK, ops::Gather, ops::Normalize, ops::NormRoute, ops::GateUp, ops::ProjectAdd,
                         ops::NormQkv, ops::Columns, ops::Concat, ops::Multiply, ops::HeadMatmul, ops::Convolution,
-                        ops::Scan, ops::NormProject, ops::GluNorm, ops::LatentInput, ops::ExpertBlock>;
+                        ops::Scan, ops::NormProject, ops::GluNorm, ops::LatentInput, ops::ExpertBlock, ops::Exchange>;
 
 }  // namespace conclave

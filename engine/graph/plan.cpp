@@ -113,7 +113,7 @@ Plan make_plan(Graph graph, const Backend& backend, Fusion fusion) {
   if (fusion == Fusion::on) Fuser(plan, backend).run();
   lower_routes(plan, backend, fusion);
   for (const Node& node : plan.graph.nodes) {
-    Choice choice = backend.select(node.op);
+    Choice choice = node.as<ops::Exchange>() ? Choice::accept("host") : backend.select(node.op);
     if (!choice.accepted) fail("{} cannot run {} in {}: {}", backend.name(), node.name(), node.label, choice.text);
     plan.kernels.push_back(std::move(choice.text));
   }

@@ -19,6 +19,7 @@ Assignment group_by_expert(Scratch& scratch, int64_t tokens, int64_t slots, cons
   std::array<int32_t, kMaxExperts> places{};
   int32_t experts = 0;
   for (int64_t index = 0; index < total; ++index) {
+    if (expert_of(index) == kAbsentExpert) continue;
     ++places[expert_of(index)];
     experts = std::max(experts, expert_of(index) + 1);
   }
@@ -33,7 +34,9 @@ Assignment group_by_expert(Scratch& scratch, int64_t tokens, int64_t slots, cons
   }
   for (int32_t token = 0; token < tokens; ++token) {
     for (int32_t slot = 0; slot < slots; ++slot) {
-      const int32_t place = places[expert_of(token * slots + slot)]++;
+      const int32_t expert = expert_of(token * slots + slot);
+      if (expert == kAbsentExpert) continue;
+      const int32_t place = places[expert]++;
       sorted_tokens[place] = token;
       sorted_rows[place] = slot * tokens + token;
     }

@@ -32,7 +32,7 @@ class ThreadedQueue final : public Queue {
   ThreadedQueue(ThreadPool& pool, cpu::Profiler& profiler) : pool_(pool), profiler_(profiler) {}
 
   // Only here, for the thread that loads the model goes on to start others, which should not be held to one node.
-  void run(const Step&, const std::function<void()>& kernels) override {
+  void run(const Step&, size_t, const std::function<void()>& kernels) override {
     pool_.adopt_caller();
     kernels();
   }

@@ -93,6 +93,7 @@ Kernel build(const ops::WeightedSum& op, Workspace& workspace, const Sizes&) {
       for (int slot = 0; slot < op.top_k; ++slot) {
         const float* result = call.in[0].floats() + slot * call.out[0].elements + t * op.width;
         const float weight = call.in[1].floats()[t * op.top_k + slot];
+        if (weight == 0) continue;
         for (int64_t i = 0; i < op.width; ++i) sum[i] += weight * result[i];
       }
     });

@@ -111,6 +111,10 @@ std::optional<DeviceCost> CudaBackend::device_cost(const Graph& graph, const Siz
   DeviceCost cost;
   size_t scratch_bytes = 0;
   for (const Node& node : graph.nodes) {
+    if (node.as<ops::Exchange>()) {
+      cost.launches.push_back(0);
+      continue;
+    }
     cuda::Setup setup(dry, capacity, nullptr);
     call_dry(build_kernel(node.op, setup), graph, node, capacity);
     cost.launches.push_back(std::exchange(dry.launches, {}).size());

@@ -30,7 +30,7 @@ void DeviceQueue::reserve_lists(size_t bytes) {
   list_bytes_ = bytes;
 }
 
-void DeviceQueue::upload(const Step& step) {
+void DeviceQueue::send_lists(const Step& step) {
   const size_t bytes = lists_.bytes(step);
   if (bytes > list_bytes_) reserve_lists(2 * bytes);
   context_.step = lists_.write(step, host_lists_.get(), device_lists_.get());
@@ -66,9 +66,9 @@ DeviceQueue::Recording DeviceQueue::record(const std::function<void()>& kernels)
   return {{ready, cudaGraphExecDestroy}, context_.launches};
 }
 
-void DeviceQueue::run(const Step& step, const std::function<void()>& kernels) {
+void DeviceQueue::run(const Step& step, size_t, const std::function<void()>& kernels) {
   finish();  // A step that nothing was read from may not have taken its lists yet.
-  upload(step);
+  send_lists(step);
   if (context_.step.tokens <= kMostRecordedTokens) {
     if (recordings_.size() > kMostRecordings) recordings_.clear();
     if (const auto [entry, is_new] = recordings_.try_emplace(context_.step); !is_new) {
@@ -123,7 +123,8 @@ void DeviceQueue::add_to_profile(const std::vector<Launch>& launches) {
   const auto* stamps = static_cast<const uint64_t*>(read({stamps_.get(), static_cast<int64_t>(2 * count)}).data);
   std::vector<DeviceProfile::Lap> laps;
   for (size_t i = 0; i + 1 < count; ++i) {
-    laps.push_back({launches[i].name, static_cast<int64_t>(stamps[i + 1] - stamps[i]) * 1e-9, launches[i].weight_bytes});
+    laps.push_back(
+        {launches[i].name, static_cast<int64_t>(stamps[i + 1] - stamps[i]) * 1e-9, launches[i].weight_bytes});
   }
   profile_.add(context_.step.tokens, laps);
 }

@@ -15,7 +15,7 @@ class DeviceQueue final : public Queue {
   DeviceQueue(Context& context, const Sizes& capacity, size_t scratch_bytes, int64_t window);
   ~DeviceQueue() override;
 
-  void run(const Step& step, const std::function<void()>& kernels) override;
+  void run(const Step& step, size_t segment, const std::function<void()>& kernels) override;
   void copy_states(std::span<const StateCopy> copies, std::span<const Buffer> states) override;
   void finish() override;
   Buffer read(Buffer value) override;
@@ -29,7 +29,7 @@ class DeviceQueue final : public Queue {
   };
 
   void reserve_lists(size_t bytes);
-  void upload(const Step& step);
+  void send_lists(const Step& step);
   void launch_all(const std::function<void()>& kernels);
   Recording record(const std::function<void()>& kernels);
   void add_to_profile(const std::vector<Launch>& launches);

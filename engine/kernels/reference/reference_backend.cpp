@@ -133,7 +133,9 @@ void run(const ops::WeightedSum& op, const Call& call) {
   for (int64_t i = 0; i < size; ++i) {
     const float* weights = call.in[1].floats() + i / op.width * op.top_k;
     double sum = 0;
-    for (int slot = 0; slot < op.top_k; ++slot) sum += double{weights[slot]} * call.in[0].floats()[slot * size + i];
+    for (int slot = 0; slot < op.top_k; ++slot) {
+      if (weights[slot] != 0) sum += double{weights[slot]} * call.in[0].floats()[slot * size + i];
+    }
     call.out[0].floats()[i] = sum;
   }
 }

@@ -91,7 +91,7 @@ void DeviceQueue::play(Recording& recording) {
   profile_->add(context_.step.tokens, recording.laps);
 }
 
-void DeviceQueue::run(const Step& step, const std::function<void()>& kernels) {
+void DeviceQueue::run(const Step& step, size_t, const std::function<void()>& kernels) {
   if (step_unfinished_) finish();  // It may not have taken its lists yet.
   if (const size_t bytes = lists_.bytes(step); bytes > host_lists_.bytes) reserve_lists(2 * bytes);
   const Outline& outline = context_.step = lists_.write(step, host_lists_.host, device_lists_.get());

@@ -21,7 +21,7 @@ class DeviceQueue final : public Queue {
   DeviceQueue(Device& device, Context& context, const Sizes& capacity, const Needs& needs, bool reverse_stages);
   ~DeviceQueue() override;
 
-  void run(const Step& step, const std::function<void()>& kernels) override;
+  void run(const Step& step, size_t segment, const std::function<void()>& kernels) override;
   void copy_states(std::span<const StateCopy> copies, std::span<const Buffer> states) override;
   void finish() override;
   Buffer read(Buffer value) override;

@@ -115,6 +115,10 @@ std::optional<DeviceCost> VulkanBackend::device_cost(const Graph& graph, const S
   std::optional<vulkan::Matrix> embeddings;
   uint64_t scratch_bytes = 0;
   for (const Node& node : graph.nodes) {
+    if (node.as<ops::Exchange>()) {
+      cost.launches.push_back(0);
+      continue;
+    }
     vulkan::Setup setup(dry, capacity, nullptr, embeddings);
     const Kernel kernel = build_kernel(node.op, setup);
     dry.use_scratch({nullptr, setup.scratch_words});
