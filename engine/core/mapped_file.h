@@ -20,8 +20,17 @@ class MappedFile {
 
   // Takes a range out of this process's resident memory. It can still be read.
   void release(const std::byte* begin, size_t size) const;
+  // Takes all of it out of resident memory, and out of the page cache unless another process maps it.
+  void evict() const;
+
+  // Fills `out` from `offset` on, or as far as the file went when it was mapped. This leaves nothing in the page cache,
+  // and is fastest where both are aligned to kReadAlignment. Throws if the read fails or the file has shrunk.
+  static constexpr size_t kReadAlignment = 4096;
+  void read(size_t offset, std::span<std::byte> out) const;
 
  private:
+  std::filesystem::path path_;
+  int descriptor_;
   std::byte* data_ = nullptr;
   size_t size_ = 0;
 };
