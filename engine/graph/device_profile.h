@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 
 #include "engine/graph/backend.h"
 
@@ -15,11 +16,17 @@ class DeviceProfile {
     double weight_bytes;
   };
 
+  // A segment that does not come after the last one is of a new step.
+  void begin_segment(size_t segment);
   void add(int64_t step_tokens, std::span<const Lap> laps);
   std::vector<KernelTime> take();
 
  private:
-  std::map<std::pair<int64_t, std::string_view>, KernelTime> times_;
+  using Key = std::pair<int64_t, std::string_view>;
+
+  std::map<Key, KernelTime> times_;
+  std::set<Key> seen_;  // In this step.
+  size_t segment_ = 0;
 };
 
 }  // namespace conclave

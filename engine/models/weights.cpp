@@ -43,7 +43,9 @@ Tensor Weights::checked(const std::string& name, int64_t experts, int64_t rows, 
 }
 
 Tensor Weights::matrix(std::string_view name, int64_t inputs, int64_t outputs, int64_t experts) const {
-  return checked(full_name(name, "weight"), experts, outputs, inputs);
+  Tensor tensor = checked(full_name(name, "weight"), experts, outputs, inputs);
+  tensor.name = full_name(name, "weight");  // Backends tell matrices apart by name, and two may be stored as one.
+  return tensor;
 }
 
 Linear Weights::linear(std::string_view name, int64_t inputs, int64_t outputs, int64_t experts) const {

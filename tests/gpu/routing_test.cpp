@@ -20,7 +20,7 @@ TEST_F(GpuTest, ExpertCountsGoBeyond32Bits) {
   const int32_t page = 0;
   const Row rows[] = {{0, 0, &page}};
   const Step step{rows};
-  queue->run(step, [&] {
+  queue->run(step, 0, [&] {
     fill_counts({step, {}, counts});
     fill_logits({step, {}, logits});
     route({step, logits, routes, static_cast<uint64_t*>(counts[0].data)});

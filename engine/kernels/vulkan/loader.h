@@ -7,7 +7,7 @@
 
 namespace conclave::vulkan {
 
-// Fills device memory while one executable is built. One batch of copies is prepared while the one before it travels.
+// Fills device memory with weights. One batch of copies is prepared while the one before it travels.
 class Loader {
  public:
   static constexpr size_t kBatchBytes = 32 << 20;
@@ -20,6 +20,9 @@ class Loader {
 
   // Host memory to fill before the next call, which will be copied to `to`.
   std::byte* stage(std::byte* to, size_t bytes);
+
+  // What is submitted after this sees all that was staged.
+  void send();
 
   // Waits until all has arrived.
   void finish();
@@ -35,7 +38,6 @@ class Loader {
   };
 
   Batch& batch() { return batches_[sent_ % batches_.size()]; }
-  void send();
 
   std::array<Batch, 2> batches_;
   size_t sent_ = 0;

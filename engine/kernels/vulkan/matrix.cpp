@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "engine/graph/expert_slots.h"
 #include "engine/kernels/vulkan/loader.h"
 #include "engine/kernels/vulkan/setup.h"
 
@@ -20,36 +21,24 @@ bool same_weights(const Tensor& a, const Tensor& b) {
 // Panels are counted through all the experts.
 class PanelPacker {
  public:
-  PanelPacker(const Linear& linear, const Linear* up, int64_t panel_bytes)
+  PanelPacker(const Linear& linear, const Linear* up)
       : linears_{&linear, up},
         ways_(up ? 2 : 1),
         rows_(linear.weight.rows * ways_),
         expert_panels_(divide_up(rows_, kPanelRows)),
-        panel_bytes_(panel_bytes) {}
+        panel_bytes_(layout_of(*linear.weight.format).panel_bytes(linear.weight.columns)) {}
 
   int64_t rows() const { return rows_; }
   int64_t expert_panels() const { return expert_panels_; }
+  int64_t panel_bytes() const { return panel_bytes_; }
 
-  void pack(ThreadPool& pool, int64_t first, int64_t count, std::byte* out) const {
-    const int64_t task_panels = divide_up(kTaskBytes, panel_bytes_);
-    pool.run(divide_up(count, task_panels), [&](int64_t task, int) {
-      std::vector<std::byte> scratch(linears_[0]->weight.row_bytes());
-      for (int64_t p = task * task_panels; p < std::min(count, (task + 1) * task_panels); ++p) {
-        pack_panel(first + p, scratch.data(), out + p * panel_bytes_);
-      }
-    });
-    release(first, first + count);
-  }
-
- private:
-  void pack_panel(int64_t index, std::byte* scratch, std::byte* panel) const {
-    std::memset(panel, 0, panel_bytes_);
-    const int64_t expert = index / expert_panels_, first = index % expert_panels_ * kPanelRows;
-    for (int64_t r = first; r < std::min<int64_t>(first + kPanelRows, rows_); ++r) {
-      const auto& [weight, bias] = *linears_[r % ways_];
-      pack_row(*weight.format, weight.row(expert, r / ways_, scratch), weight.columns,
-               bias.empty() ? 0 : bias[expert * weight.rows + r / ways_], r - first, panel);
-    }
+  // Sends as many of `count` panels from `first` on as go in one copy, to the places from `to` on. Gives their number.
+  int64_t send_some(Loader& loader, int64_t first, int64_t count, const Panels& panels, int64_t to) const {
+    const int64_t in_piece = to % panels.piece_panels;
+    count = std::min({count, panels.piece_panels - in_piece, std::max<int64_t>(Loader::kBatchBytes / panel_bytes_, 1)});
+    std::byte* target = panels.pieces[to / panels.piece_panels].get() + in_piece * panel_bytes_;
+    pack(loader.pool, first, count, loader.stage(target, count * panel_bytes_));
+    return count;
   }
 
   void release(int64_t first, int64_t end) const {
@@ -59,6 +48,27 @@ class PanelPacker {
       const int64_t first_row = (first - start) * kPanelRows / ways_;
       const int64_t end_row = std::min<int64_t>((next - start) * kPanelRows, rows_) / ways_;
       for (int way = 0; way < ways_; ++way) linears_[way]->weight.release(expert, first_row, end_row - first_row);
+    }
+  }
+
+ private:
+  void pack(ThreadPool& pool, int64_t first, int64_t count, std::byte* out) const {
+    const int64_t task_panels = divide_up(kTaskBytes, panel_bytes_);
+    pool.run(divide_up(count, task_panels), [&](int64_t task, int) {
+      std::vector<std::byte> scratch(linears_[0]->weight.row_bytes());
+      for (int64_t p = task * task_panels; p < std::min(count, (task + 1) * task_panels); ++p) {
+        pack_panel(first + p, scratch.data(), out + p * panel_bytes_);
+      }
+    });
+  }
+
+  void pack_panel(int64_t index, std::byte* scratch, std::byte* panel) const {
+    std::memset(panel, 0, panel_bytes_);
+    const int64_t expert = index / expert_panels_, first = index % expert_panels_ * kPanelRows;
+    for (int64_t r = first; r < std::min<int64_t>(first + kPanelRows, rows_); ++r) {
+      const auto& [weight, bias] = *linears_[r % ways_];
+      pack_row(*weight.format, weight.row(expert, r / ways_, scratch), weight.columns,
+               bias.empty() ? 0 : bias[expert * weight.rows + r / ways_], r - first, panel);
     }
   }
 
@@ -77,8 +87,8 @@ Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
     return *setup.embeddings;
   }
   const Layout& layout = layout_of(*weight.format);
-  const int64_t panel_bytes = layout.panel_bytes(weight.columns);
-  const PanelPacker packer(linear, up, panel_bytes);
+  const PanelPacker packer(linear, up);
+  const int64_t panel_bytes = packer.panel_bytes();
   const int64_t panels = packer.expert_panels() * weight.experts();
   Matrix matrix{layout,
                 {.panel_bytes = static_cast<uint>(panel_bytes),
@@ -91,22 +101,29 @@ Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
 
   // Drivers may round an allocation up.
   const int64_t piece_panels = std::max<int64_t>(setup.context.device.largest_allocation / 16 * 15 / panel_bytes, 1);
-  const int64_t batch_panels = std::max<int64_t>(Loader::kBatchBytes / panel_bytes, 1);
+  const auto placed = std::make_shared<Panels>(Panels{{}, piece_panels});
   std::vector<uint64_t> addresses;
   for (int64_t first = 0; first < panels; first += piece_panels) {
-    const int64_t count = std::min(piece_panels, panels - first);
-    const std::shared_ptr<std::byte> piece = setup.loader->allocate(count * panel_bytes);
-    for (int64_t done = 0; done < count; done += batch_panels) {
-      const int64_t batch = std::min(batch_panels, count - done);
-      packer.pack(setup.loader->pool, first + done, batch,
-                  setup.loader->stage(piece.get() + done * panel_bytes, batch * panel_bytes));
-    }
-    setup.kept.push_back(piece);
-    addresses.push_back(address_of(piece.get()));
+    placed->pieces.push_back(setup.loader->allocate(std::min(piece_panels, panels - first) * panel_bytes));
+    addresses.push_back(address_of(placed->pieces.back().get()));
   }
+  for (int64_t done = 0, count = 0; done < panels; done += count) {
+    count = packer.send_some(*setup.loader, done, panels - done, *placed, done);
+    packer.release(done, done + count);
+  }
+  setup.kept.push_back(placed);
+  setup.slots->add(linear, up, placed);
   matrix.arguments.panels = addresses.size() > 1 ? setup.upload(addresses) : Source{addresses[0]};
   matrix.arguments.piece_panels = addresses.size() > 1 ? piece_panels : 0;
   return matrix;
+}
+
+void replace(Loader& loader, const Panels& panels, const Linear& linear, const Linear* up, int expert, int slot) {
+  const PanelPacker packer(linear, up);
+  const int64_t count = packer.expert_panels();
+  for (int64_t done = 0; done < count;) {
+    done += packer.send_some(loader, expert * count + done, count - done, panels, slot * count + done);
+  }
 }
 
 }  // namespace conclave::vulkan

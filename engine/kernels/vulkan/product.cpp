@@ -43,7 +43,8 @@ int64_t most_tiles(int64_t rows, int64_t experts, int64_t tile_rows) {
 
 // Of the matrices that some of the rows have, if the experts are chosen evenly.
 double expected_matrices(const Grouping& grouping, int64_t matrices) {
-  return matrices * (1 - std::pow(1 - static_cast<double>(grouping.ways) / matrices, grouping.tokens));
+  const double share = std::min(static_cast<double>(grouping.ways) / matrices, 1.0);
+  return matrices * (1 - std::pow(1 - share, grouping.tokens));
 }
 
 }  // namespace
@@ -61,7 +62,7 @@ Product::Product(Setup& setup, const Linear& linear, const Shape& shape, const L
       wide_(choose_wide(setup, linear.weight)),
       sort_(shape.routed ? setup.pipeline("sort") : nullptr) {
   const int64_t rows = setup.capacity.tokens * shape.ways, inputs = setup.capacity.tokens * shape.inputs;
-  const int64_t narrow_inputs = std::min(inputs, kMostNarrowRows * matrix_.experts);
+  const int64_t narrow_inputs = std::min(inputs, kMostNarrowRows * std::max(matrix_.experts, shape.ways));
   setup.need_scratch(kPartWords * std::max(narrow_inputs * parts_in_row(narrow_.form, columns()),
                                            inputs * parts_in_row(wide_.form, columns())));
   setup.need_scratch(inputs);
@@ -153,7 +154,8 @@ void Product::launch_single(const char* name, const Operand& operand, const Grou
 
 void Product::launch(const char* name, Operand& operand, Grouping& grouping, const Result& result) const {
   if (grouping.tokens == 1 && has_single()) return launch_single(name, operand, grouping, result);
-  const Tiled& shader = grouping.tokens * grouping.ways > kMostNarrowRows * matrix_.experts ? wide_ : narrow_;
+  const int64_t ways_here = std::min(grouping.ways, matrix_.experts);  // Any others are absent.
+  const Tiled& shader = grouping.tokens * ways_here > kMostNarrowRows * matrix_.experts ? wide_ : narrow_;
   const auto& [records, factors] = round(shader, operand);
   const auto& [tiles, order] = sort(shader, grouping);
   const int64_t tile_count =

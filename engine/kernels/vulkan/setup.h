@@ -37,6 +37,7 @@ class Setup {
   const Sizes capacity;
   Loader* const loader;
   std::optional<Matrix>& embeddings;  // Which a tied output layer shares.
+  MatrixSlots* slots = nullptr;       // Null in a dry run.
 
   std::vector<std::shared_ptr<const void>> kept;
   uint64_t kept_bytes = 0;

@@ -5,6 +5,7 @@
 
 #include "engine/core/error.h"
 #include "engine/graph/dry_run.h"
+#include "engine/graph/expert_slots.h"
 #include "engine/kernels/vulkan/heads.h"
 #include "engine/kernels/vulkan/kernels.h"
 #include "engine/kernels/vulkan/loader.h"
@@ -50,6 +51,8 @@ struct VulkanBackend::Opened {
 
   std::shared_ptr<vulkan::Device> device;
   vulkan::Context context;
+  vulkan::MatrixSlots slots;
+  std::set<Queue*> queues;
   // These three last until a queue is opened.
   std::optional<vulkan::Loader> loader;
   std::optional<vulkan::Matrix> embeddings;
@@ -83,12 +86,22 @@ Choice VulkanBackend::select(const Op& op) const {
 Kernel VulkanBackend::build(const Op& op, const Sizes& capacity) {
   Opened& device = opened();
   vulkan::Setup setup(device.context, capacity, &device.loading(options_.threads), device.embeddings);
+  setup.slots = &device.slots;
   Kernel kernel = build_kernel(op, setup);
   device.needs.scratch_words = std::max(device.needs.scratch_words, setup.scratch_words);
   if (const auto* attention = std::get_if<ops::Attention>(&op); attention && attention->heads.windowed) {
     device.needs.window = std::max(device.needs.window, attention->window);
   }
   return kernel;
+}
+
+void VulkanBackend::load_expert(const Experts& experts, int expert, int slot) {
+  Opened& device = opened();
+  const auto loads = device.slots.loads(experts, expert, slot);
+  for (Queue* queue : device.queues) queue->start();  // What they hold back must still see the old expert.
+  vulkan::Loader& loader = device.loading(options_.threads);
+  for (const auto& [panels, linear, up] : loads) vulkan::replace(loader, *panels, *linear, up, expert, slot);
+  loader.send();
 }
 
 size_t VulkanBackend::cache_bytes_per_token(const Heads& heads) const { return vulkan::cache_bytes_per_token(heads); }
@@ -104,7 +117,7 @@ std::unique_ptr<Queue> VulkanBackend::open_queue(const Sizes& capacity) {
   device.embeddings.reset();
   device.device->save_pipelines();
   return std::make_unique<vulkan::DeviceQueue>(*device.device, device.context, capacity,
-                                               std::exchange(device.needs, {}), options_.reverse_stages);
+                                               std::exchange(device.needs, {}), options_.reverse_stages, device.queues);
 }
 
 std::optional<DeviceCost> VulkanBackend::device_cost(const Graph& graph, const Sizes& capacity) const {

@@ -24,6 +24,7 @@ class VulkanBackend final : public Backend {
   std::string name() const override;
   Choice select(const Op& op) const override;
   Kernel build(const Op& op, const Sizes& capacity) override;
+  void load_expert(const Experts& experts, int expert, int slot) override;
   size_t cache_bytes_per_token(const Heads& heads) const override;
   std::shared_ptr<std::byte> allocate(size_t bytes) override;
   std::unique_ptr<Queue> open_queue(const Sizes& capacity) override;

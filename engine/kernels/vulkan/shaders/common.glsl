@@ -19,6 +19,9 @@ spirv_execution_mode(capabilities = [4466], 4461, 32);
 // A power of two from 4 to 64.
 layout(constant_id = 0) const uint kSubgroup = 32;
 
+// As in graph/ops.h.
+const int kAbsentExpert = -1;
+
 // As in graph/device_step.h.
 struct Row {
   int token;

@@ -18,7 +18,9 @@ vec4 load(FloatsIn from, uint index) { return load_piece(from, index, kPiece); }
 vec4 weighted_sum(uint index, uint row) {
   vec4 sum = vec4(0);
   for (uint slot = 0; slot < args.top_k; ++slot) {
-    sum += args.last.at[row * args.top_k + slot] * load(args.first, slot * (args.count / kPiece) + index);
+    const float gate = args.last.at[row * args.top_k + slot];
+    const vec4 result = load(args.first, slot * (args.count / kPiece) + index);
+    sum += gate * (gate == 0 ? vec4(0) : result);  // An absent expert's may be NaN.
   }
   return sum;
 }

@@ -35,13 +35,11 @@ void sum_experts(uint row, vec2 sums, bool has_sums) {
   args.sum.at[element] = args.product.residual.at[element] + args.product.scale * sum;
 }
 
-void main() {
-  const uint way = gl_WorkGroupID.y, matrix = has_flag(kRouted) ? args.ids.at[way] : way;
+// Gives the sums of `row` and the next, if this invocation finishes them.
+vec2 multiply(uint way, uint matrix, uint row, bool finishes) {
   const MatrixRow at = FIND_ROW(args.product.matrix, matrix, own_row());
   // These travel while the input is rounded.
   Stored next = fetch(at, min(first_unit(), at.units - 1));
-  const uint row = first_row() + 2 * lane();
-  const bool finishes = 2 * lane() < group_rows();
   const vec2 biases = finishes ? lifts_and_biases(matrix, row).zw : vec2(0);
 
   prepare_formats();
@@ -60,7 +58,16 @@ void main() {
   post_sum(0, sum);
   barrier();
 
-  const vec2 sums = finishes ? gather_sums(0, 2 * lane()) * factor + biases : vec2(0);
+  return finishes ? gather_sums(0, 2 * lane()) * factor + biases : vec2(0);
+}
+
+void main() {
+  const uint way = gl_WorkGroupID.y, row = first_row() + 2 * lane();
+  const int matrix = has_flag(kRouted) ? args.ids.at[way] : int(way);
+  const bool finishes = 2 * lane() < group_rows();
+  vec2 sums = vec2(0);
+  // An absent expert's workgroups still arrive for the sum. Lavapipe loads even in a branch that no lane takes.
+  if (matrix != kAbsentExpert) sums = multiply(way, max(matrix, 0), row, finishes);
   if (!IS_NULL(args.gates)) {
     sum_experts(row, sums, finishes);
   } else if (finishes) {

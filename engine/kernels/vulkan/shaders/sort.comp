@@ -19,7 +19,9 @@ void main() {
   places[2 * lane] = 0;
   places[2 * lane + 1] = 0;
   barrier();
-  for (uint choice = lane; choice < choices; choice += kThreads) take_place(args.ids.at[choice]);
+  for (uint choice = lane; choice < choices; choice += kThreads) {
+    if (args.ids.at[choice] != kAbsentExpert) take_place(args.ids.at[choice]);
+  }
   barrier();
 
   // In these pairs, x counts rows and y tiles.
@@ -45,6 +47,7 @@ void main() {
   barrier();
 
   for (uint choice = lane; choice < choices; choice += kThreads) {
-    args.order.at[take_place(args.ids.at[choice])] = choice % args.top_k * args.tokens + choice / args.top_k;
+    const int id = args.ids.at[choice];
+    if (id != kAbsentExpert) args.order.at[take_place(id)] = choice % args.top_k * args.tokens + choice / args.top_k;
   }
 }
