@@ -144,7 +144,8 @@ class Sweep {
       for (const ModelSource& model : models_) {
         for (const EngineOptions& options : engines_) {
           const std::unique_ptr<Engine> engine = load_engine(model, options);
-          run_ = {model.path + model.repository + model.synthetic, engine->info(), options.fuse};
+          run_ = {model.path + model.repository + model.synthetic, engine->info(), options.fuse,
+                  options.gpu_expert_layers.value_or(-1), options.cpu_expert_layers};
           run_tests(*engine, tests_);
         }
       }
@@ -159,7 +160,10 @@ class Sweep {
  private:
   BenchColumns columns() const {
     BenchColumns columns{.step = settings_.batches.front() || settings_.micro_batches.front()};
-    for (const EngineOptions& options : engines_) columns.cache |= options.cache_format != "f16";
+    for (const EngineOptions& options : engines_) {
+      columns.cache |= options.cache_format != "f16";
+      columns.places |= options.cpu_expert_layers > 0 || options.gpu_expert_layers != engines_[0].gpu_expert_layers;
+    }
     for (const Test& test : tests_) columns.test_width = std::max(columns.test_width, test.name().size());
     return columns;
   }

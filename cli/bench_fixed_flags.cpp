@@ -9,16 +9,15 @@
 namespace conclave::cli {
 namespace {
 
-constexpr std::string_view kOneDevice = "a model runs wholly on one device";
+constexpr std::string_view kOneDevice = "all but the routed experts is on one device";
 constexpr std::string_view kOneLoader = "weights are always mapped and repacked, which is not timed";
 
 constexpr FixedFlag kFlags[] = {
     {"--mmap", "", kOneLoader},
     {"--direct-io", "", kOneLoader},
     {"--load-mode", "", kOneLoader},
-    {"--n-cpu-moe", "0", kOneDevice},
     {"--no-kv-offload", "0", kOneDevice},
-    {"--no-op-offload", "", kOneDevice},
+    {"--no-op-offload", "", "experts are sent to the GPU where that measures faster"},
     {"--split-mode", "none,layer", kOneDevice},
     {"--main-gpu", "0", "--device or CUDA_VISIBLE_DEVICES chooses the GPU"},
     {"--embeddings", "0", "only generation is timed"},

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cli/load_model.h"
+#include "engine/runtime/devices.h"
 
 namespace conclave::cli {
 namespace {
@@ -28,16 +29,24 @@ void vary(std::vector<T>& combinations, const std::vector<Value>& values, const 
   combinations = std::move(varied);
 }
 
-// A model runs wholly on one device, so several counts of GPU layers may come to the same.
-std::vector<std::string> list_devices(const BenchSettings& settings) {
-  std::vector<std::string> devices;
-  for (const int64_t layers : settings.gpu_layers) {
-    for (const std::string& named : settings.devices) {
-      const std::string device = layers == 0 ? device_without_gpu_layers(named) : named;
-      if (std::ranges::count(devices, device) == 0) devices.push_back(device);
+// Without a GPU, all counts of its layers come to the same.
+std::vector<EngineOptions> vary_places(const BenchSettings& settings, std::vector<EngineOptions> engines) {
+  std::vector<EngineOptions> distinct;
+  const auto place_of = [](auto& each) {
+    return std::tie(each.device, each.gpu_expert_layers, each.cpu_expert_layers);
+  };
+  for (const int64_t gpu_layers : settings.gpu_layers) {
+    for (const int64_t cpu_layers : settings.cpu_expert_layers) {
+      for (const std::string& device : settings.devices) {
+        EngineOptions place{.device = device, .cpu_expert_layers = cpu_layers};
+        set_gpu_layers(place, gpu_layers);
+        if (names_no_gpu(place.device)) place = {.device = place.device};
+        if (std::ranges::count(distinct, place_of(place), place_of) == 0) add_combination(distinct, place);
+      }
     }
   }
-  return devices;
+  vary(engines, distinct, [&](EngineOptions& each, const EngineOptions& place) { place_of(each) = place_of(place); });
+  return engines;
 }
 
 std::vector<std::string> list_cache_formats(const BenchSettings& settings) {
@@ -57,7 +66,7 @@ std::vector<EngineOptions> vary_engines(const BenchSettings& settings, std::vect
   std::vector<std::pair<int64_t, int64_t>> sizes(1);
   vary(sizes, settings.batches, [](auto& pair, int64_t batch) { pair.first = batch; });
   vary(sizes, settings.micro_batches, [](auto& pair, int64_t micro_batch) { pair.second = micro_batch; });
-  vary(engines, list_devices(settings), [](EngineOptions& each, const std::string& name) { each.device = name; });
+  engines = vary_places(settings, std::move(engines));
   vary(engines, sizes,
        [](EngineOptions& each, const auto& pair) { each.step_tokens = step_tokens_for(pair.first, pair.second); });
   vary(engines, list_cache_formats(settings),

@@ -15,6 +15,8 @@ struct BenchRun {
   std::string model;
   EngineInfo info;
   bool fused = true;
+  int64_t gpu_layers = -1;  // These two are as they were asked for.
+  int64_t cpu_expert_layers = 0;
   std::time_t started = 0;
 
   std::string model_type() const {

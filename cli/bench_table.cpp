@@ -12,8 +12,13 @@ class RowBuilder {
     add("| {:>{}} ", ":", title, width, value);
   }
 
-  void engine(const EngineInfo& info, const BenchColumns& columns) {
+  void engine(const BenchRun& run, const BenchColumns& columns) {
+    const EngineInfo& info = run.info;
     text("backend", columns.backend_width, info.backend);
+    if (columns.places) {
+      figure("ngl", 3, std::to_string(info.on_gpu ? run.gpu_layers : 0));
+      figure("n_cpu_moe", 9, std::to_string(run.cpu_expert_layers));
+    }
     figure("threads", 7, std::to_string(info.threads));
     if (columns.step) figure("n_ubatch", 8, std::to_string(info.step_tokens));
     if (!columns.cache) return;
@@ -53,7 +58,7 @@ TableRow table_row(const BenchResult& result, const BenchColumns& columns) {
   row.text("model", 30, result.run.model_type());
   row.figure("size", 10, scaled(info.weight_bytes, 1 << 20, 1024, "MiB", "GiB"));
   row.figure("params", 10, scaled(info.parameters, 1e6, 1000, "M", "B"));
-  row.engine(info, columns);
+  row.engine(result.run, columns);
   row.figure("test", columns.test_width, result.test.name());
   row.figure("t/s", 20, fmt::format("{:.2f} ± {:.2f}", rate.mean, rate.deviation));
   return row.finish();
@@ -63,7 +68,7 @@ TableRow table_row(const LoadResult& result, const BenchColumns& columns) {
   const LoadSamples& samples = result.samples;
   RowBuilder row;
   row.text("model", 30, result.run.model_type());
-  row.engine(result.run.info, columns);
+  row.engine(result.run, columns);
   row.figure("np", 4, std::to_string(result.run.info.parallel));
   row.figure("test", columns.test_width, result.test.name());
   row.figure("clients", 7, std::to_string(result.test.clients));

@@ -8,8 +8,9 @@
 namespace conclave::cli {
 
 struct BenchColumns {
-  bool step = false;   // Only if -b or -ub was given.
-  bool cache = false;  // Only if some cache is not f16.
+  bool step = false;    // Only if -b or -ub was given.
+  bool cache = false;   // Only if some cache is not f16.
+  bool places = false;  // Only if -ngl or -ncmoe makes some rows differ.
   size_t backend_width = 10;
   size_t test_width = 15;
 };

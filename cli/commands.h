@@ -51,6 +51,7 @@ struct BenchSettings {
   std::vector<int64_t> micro_batches{0};
   std::vector<std::string> devices{"auto"};
   std::vector<int64_t> gpu_layers{-1};
+  std::vector<int64_t> cpu_expert_layers{0};
   std::vector<std::string> key_types{"f16"};
   std::vector<std::string> value_types{"f16"};
   int64_t repetitions = 5;

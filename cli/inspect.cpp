@@ -173,18 +173,31 @@ std::string section(std::string_view title, const Rows& rows) {
   return text;
 }
 
+std::string describe_plan(const InspectSettings& settings) {
+  const Checkpoint checkpoint = settings.model.open();
+  const Model model = build_model(checkpoint);
+  const EngineOptions options = with_threads(settings.engine);
+  std::string report;
+  const auto describe = [&](const ChosenDevice& device) {
+    const PlacementOrder order = order_for_serving(checkpoint, model, options, device.other_gpus);
+    try {
+      const Placement placement = place(order, *device.backend);
+      report =
+          plan_report(placement.plan, *device.backend) + memory_report(order, placement, *device.backend, device.name);
+    } catch (const Error& error) {
+      if (options.device == kAutomaticDevice && device.name != "cpu") throw;
+      const Plan plan = make_plan(model.graph, *device.backend, options.fuse ? Fusion::on : Fusion::off);
+      report = fmt::format("{}\nThis cannot run here: {}\n", plan_report(plan, *device.backend), error.what());
+    }
+  };
+  use_device(options.device, 1, show_notice, describe);
+  return report;
+}
+
 }  // namespace
 
 void inspect(const InspectSettings& settings) {
-  if (settings.plan) {
-    const Graph graph = build_model(settings.model.open()).graph;
-    const Fusion fusion = settings.engine.fuse ? Fusion::on : Fusion::off;
-    std::string report;
-    use_device(settings.engine.device, 1, show_notice, [&](std::unique_ptr<Backend> backend) {
-      report = plan_report(make_plan(graph, *backend, fusion), *backend);
-    });
-    return print(printable(report));
-  }
+  if (settings.plan) return print(printable(describe_plan(settings)));
   const Contents contents = read_contents(settings.model);
   print(fmt::format("{}\n{}\n{}\n{}", section("Model", describe_model(settings.model)),
                     section("Metadata", contents.metadata), section("Formats", describe_formats(contents.tensors)),

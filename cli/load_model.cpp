@@ -53,7 +53,10 @@ std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch) {
   return std::nullopt;
 }
 
-std::string device_without_gpu_layers(const std::string& device) { return device == kAutomaticDevice ? "cpu" : device; }
+void set_gpu_layers(EngineOptions& options, int64_t layers) {
+  if (layers == 0 && options.device == kAutomaticDevice) options.device = "cpu";
+  options.gpu_expert_layers = layers < 0 ? std::nullopt : std::optional(layers);
+}
 
 void check_cache_types(const std::string& keys, const std::string& values) {
   if (keys != values)
@@ -62,8 +65,9 @@ void check_cache_types(const std::string& keys, const std::string& values) {
 
 std::string summarize(const EngineInfo& info) {
   const std::string threads = fmt::format(" with {} thread{}", info.threads, info.threads == 1 ? "" : "s");
-  return fmt::format("{} {}, {}, on {}{}, context {}", info.architecture, info.format, format_bytes(info.weight_bytes),
-                     info.backend, info.on_gpu ? "" : threads, info.context);
+  const std::string places = info.expert_places.empty() ? "" : fmt::format(" (experts: {})", info.expert_places);
+  return fmt::format("{} {}, {}, on {}{}{}, context {}", info.architecture, info.format,
+                     format_bytes(info.weight_bytes), info.backend, info.on_gpu ? "" : threads, places, info.context);
 }
 
 }  // namespace conclave::cli

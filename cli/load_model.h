@@ -33,8 +33,8 @@ std::unique_ptr<Engine> load_engine(const ModelSource& source, const EngineOptio
 // The smaller of -b and -ub. Zero stands for a flag that is not given.
 std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch);
 
-// What -ngl 0 makes of --device: it chooses the CPU, unless a device is named.
-std::string device_without_gpu_layers(const std::string& device);
+// -ngl, of which a negative number means all. Zero chooses the CPU, unless a device is named.
+void set_gpu_layers(EngineOptions& options, int64_t layers);
 
 // Throws unless -ctk and -ctv agree.
 void check_cache_types(const std::string& keys, const std::string& values);

@@ -93,6 +93,9 @@ CLI::Option* add_idle_flag(CLI::App& command, const std::string& name, const std
   return command.add_flag(name)->description(why)->group(kIdleGroup);
 }
 
+constexpr const char* kGpuLayersHelp = "Only the last N layers may have routed experts on the GPU; 0 keeps off it";
+constexpr const char* kCpuLayersHelp = "Keep the routed experts of the first N layers on the CPU";
+
 // Gives --flash-attn.
 CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
   const auto list_and_leave = [] {
@@ -100,6 +103,11 @@ CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
     throw CLI::Success();
   };
   command.add_flag_callback("--list-devices", list_and_leave, "Only do what the command `devices` does");
+  command
+      .add_option("--gpu-memory", engine.gpu_memory,
+                  "The most to use of each GPU, such as 10GiB; default: all that is free")
+      ->transform(CLI::AsSizeValue(false))
+      ->option_text("SIZE");
   command.add_flag_callback(
       "--no-fuse", [&engine] { engine.fuse = false; }, "Turn fusion off, and lower routing to plain ops");
   add_idle_flag(command, "--jinja", "Templates are always Jinja");
@@ -108,16 +116,21 @@ CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
 
 void add_device_flags(CLI::App& command, EngineOptions& engine) {
   engine.device = kAutomaticDevice;
-  command.add_option("--device", engine.device, "cuda, vulkan, Vulkan1... or cpu; auto takes a GPU that fits")
+  command
+      .add_option("--device", engine.device, "cuda, vulkan, Vulkan1... or cpu, or a list of GPUs; auto takes the best")
       ->capture_default_str();
   // Options are read in the order of their definitions, so the device is known by now.
   const auto store_layers = [&engine](const std::string& layers) {
-    if (layers == "0") engine.device = device_without_gpu_layers(engine.device);
+    int64_t count = -1;
+    if (layers != "all" && layers != "auto" && !CLI::detail::lexical_cast(layers, count)) {
+      fail("--n-gpu-layers is a number, all or auto, not \"{}\"", layers);
+    }
+    set_gpu_layers(engine, count);
   };
-  command
-      .add_option_function<std::string>("--n-gpu-layers,--gpu-layers", store_layers,
-                                        "0 keeps off the GPU; any other number means all layers")
-      ->type_name("N");
+  command.add_option_function<std::string>("--n-gpu-layers,--gpu-layers", store_layers, kGpuLayersHelp)->type_name("N");
+  command.add_option("--n-cpu-moe", engine.cpu_expert_layers, kCpuLayersHelp)->check(within(0, INT32_MAX));
+  command.add_flag_callback(
+      "--cpu-moe", [&engine] { engine.cpu_expert_layers = INT32_MAX; }, "Keep all routed experts on the CPU");
   add_kernel_flags(command, engine);
 }
 
@@ -181,17 +194,22 @@ void add_step_flags(CLI::App& command, EngineOptions& engine) {
       ->check(within(1, kMaxStepTokens));
 }
 
-void add_engine_flags(CLI::App& command, EngineOptions& engine) {
-  engine.early_start = true;
+// Those that the plan depends on, but for --parallel.
+void add_plan_flags(CLI::App& command, EngineOptions& engine) {
   command.add_option("-c,--ctx-size", engine.context, "Tokens for each request; 0 for the model's own, if it fits")
       ->check(within(0, kMaxTokens));
   add_step_flags(command, engine);
-  command
-      .add_option("--chat-template-file", engine.chat_template_file, "A Jinja template, in place of the model's own")
-      ->type_name("FILE");
   add_pool_flag(command, engine);
   add_cache_type_flags(command, engine);
   add_device_flags(command, engine);
+}
+
+void add_engine_flags(CLI::App& command, EngineOptions& engine) {
+  engine.early_start = true;
+  add_plan_flags(command, engine);
+  command
+      .add_option("--chat-template-file", engine.chat_template_file, "A Jinja template, in place of the model's own")
+      ->type_name("FILE");
 }
 
 void add_reasoning_flag(CLI::App& command, EngineOptions& engine) {
@@ -327,8 +345,8 @@ void add_bench_engine_flags(CLI::App& command, BenchSettings& settings) {
       .add_option_function<std::string>("--device", store_devices,
                                         "A comma list of auto, cuda, vulkan, Vulkan1... and cpu")
       ->default_str("auto");
-  add_numbers(command, "--n-gpu-layers,--gpu-layers", settings.gpu_layers, INT32_MIN, INT32_MAX,
-              "0 keeps off the GPU; any other number means all layers");
+  add_numbers(command, "--n-gpu-layers,--gpu-layers", settings.gpu_layers, INT32_MIN, INT32_MAX, kGpuLayersHelp);
+  add_numbers(command, "--n-cpu-moe", settings.cpu_expert_layers, 0, INT32_MAX, kCpuLayersHelp);
   add_kernel_flags(command, settings.engine)->take_all()->each(check_flash_attention);
   for (const FixedFlag& flag : fixed_bench_flags()) {
     command.add_option(std::string(flag.name))
@@ -430,8 +448,9 @@ void add_inspect(CLI::App& app) {
   InspectSettings& settings = bind_settings(command, inspect);
   add_model_flags(command, settings.model);
   add_synthetic_flags(command, command.add_option("--synthetic", settings.model.synthetic), settings.model.layers);
-  command.add_flag("--plan", settings.plan, "Show each op's kernel, and why any fusion was declined");
-  add_device_flags(command, settings.engine);
+  command.add_flag("--plan", settings.plan, "Show each op's kernel, and where serve would put each byte");
+  add_plan_flags(command, settings.engine);
+  command.add_option("--parallel", settings.engine.parallel, "As for serve")->check(within(1, kMaxParallel));
 }
 
 void add_devices(CLI::App& app) {

@@ -6,8 +6,7 @@
 #include <numeric>
 #include <sstream>
 
-#include "engine/runtime/fit.h"
-#include "engine/runtime/options.h"
+#include "cli/progress/progress_bar.h"
 
 namespace conclave::cli {
 namespace {
@@ -46,10 +45,56 @@ std::string plan_report(const Plan& plan, const Backend& backend) {
   for (size_t i = 0; std::getline(lines, line); ++i) {
     text += i < cost->launches.size() ? fmt::format("{}, {}\n", line, count_launches(cost->launches[i])) : line + "\n";
   }
-  return text + fmt::format("\nAll {} ops run on {}, and none is left on the CPU.\nA step of one token takes {}:\n{}",
-                            plan.graph.nodes.size(), backend.name(),
+  const std::vector<Node>& nodes = plan.graph.nodes;
+  const int64_t exchanges = std::ranges::count_if(nodes, [](const Node& node) { return node.as<ops::Exchange>(); });
+  text += exchanges
+              ? fmt::format("\n{} ops run on {}, and {} layers have experts elsewhere.\n",
+                            std::ssize(nodes) - exchanges, backend.name(), exchanges / 2)
+              : fmt::format("\nAll {} ops run on {}, and none is left on the CPU.\n", nodes.size(), backend.name());
+  return text + fmt::format("A step of one token takes {}:\n{}",
                             count_launches(std::reduce(cost->launches.begin(), cost->launches.end())),
                             launches_by_layer(plan.graph, cost->launches));
+}
+
+std::string memory_report(const PlacementOrder& order, const Placement& placement, const Backend& backend,
+                          const std::string& device) {
+  const auto& [layers, fit] = std::tie(placement.layers, placement.fit);
+  std::string text = "\nWhere the memory goes, in bytes:\n";
+  const auto row = [&](std::string_view place, std::string_view what, uint64_t bytes) {
+    if (bytes > 0) text += fmt::format("  {:<12} {:<48} {:>13} {:>10}\n", place, what, bytes, format_bytes(bytes));
+  };
+  int64_t experts = 0;
+  uint64_t expert_bytes = 0;
+  for (const Experts& layer : layers) {
+    experts += layer.count();
+    expert_bytes += layer.count() * layer.bytes_each();
+  }
+  const auto some = [&](const Held& held) { return fmt::format("routed experts, {} of {}", count_of(held), experts); };
+
+  const uint64_t kept_bytes = stored_bytes(layers, placement.kept);
+  const uint64_t other_bytes = order.demand.weight_bytes - std::min(order.demand.weight_bytes, expert_bytes);
+  const MemoryPlan& memory = fit.memory;
+  row(device, some(placement.kept), kept_bytes);
+  row(device, "other weights", other_bytes);
+  row(device, fmt::format("cache, for {} tokens", fit.limits.capacity().cache_tokens),
+      memory.cache_bytes + memory.window_bytes);
+  row(device, "recurrent state", memory.state_bytes);
+  row(device, fmt::format("values of a step, for {} tokens", fit.limits.step_tokens), memory.arena_bytes);
+  row(device, fmt::format("slots for {} streamed experts, and their rows", placement.stream_slots),
+      placement.stream_bytes);
+  if (backend.device_cost({}, {})) {
+    const uint64_t all = device_bytes(placement.plan.graph, backend, fit.limits);
+    row(device, "scratch, padding and a reserve", all - std::min(all, kept_bytes + other_bytes + memory.total_bytes()));
+    row(device, "in all", all + placement.stream_bytes);
+  }
+  for (const Placement::OtherGpu& gpu : placement.other_gpus)
+    row(gpu.device, some(gpu.held) + ", and room to run them", gpu.bytes);
+  const uint64_t cpu_bytes = stored_bytes(layers, placement.on_cpu);
+  row("cpu", some(placement.on_cpu), cpu_bytes);
+  row("cpu", "copies of the GPU's, which follow use", stored_bytes(layers, placement.cpu_copies()) - cpu_bytes);
+  row("other ranks", some(placement.remote), stored_bytes(layers, placement.remote));
+  return text + fmt::format("{} has {} available. A request may have {} tokens.\n", device,
+                            format_bytes(fit.available_bytes), fit.context);
 }
 
 }  // namespace conclave::cli

@@ -22,6 +22,7 @@ constexpr Spelling kSpellings[] = {
     {"-kvu", "--kv-unified"}, {"-pg", "--n-prompt-gen"},    {"-oe", "--output-err"},      {"-mmp", "--mmap"},
     {"-dio", "--direct-io"},  {"-lm", "--load-mode"},       {"-ncmoe", "--n-cpu-moe"},    {"-sm", "--split-mode"},
     {"-mg", "--main-gpu"},    {"-nkvo", "--no-kv-offload"}, {"-nopo", "--no-op-offload"}, {"-embd", "--embeddings"},
+    {"-cmoe", "--cpu-moe"},
 };
 
 // -t4 is a flag with its value.

@@ -19,6 +19,7 @@ struct MemoryPlan {
   size_t window_bytes = 0;
   size_t state_bytes = 0;
 
+  size_t total_bytes() const { return arena_bytes + cache_bytes + window_bytes + state_bytes; }
   size_t largest_allocation() const;
 };
 

@@ -1,5 +1,6 @@
 #include "engine/core/error.h"
 #include "engine/models/blocks.h"
+#include "engine/models/model.h"
 
 namespace conclave::models {
 
@@ -28,7 +29,7 @@ Graph decoder(const Config& c, const Weights& model, const std::function<Layer(c
   ValueId x = g.scale(g.embed(table), c.embedding_scale);
   for (size_t position = 0; position < blocks.size(); ++position) {
     const auto& [index, block] = blocks[position];
-    g.set_label(fmt::format("blk.{}", index));
+    g.set_label(layer_label(index));
     ValueId branch = block.block.build(g, g.rms_norm(x, block.norm, c.norm_epsilon));
     // From here on no token affects another, so only those that need logits go on.
     if (position == last_mixer) {

@@ -46,6 +46,18 @@ std::string listed_name(std::string_view device) {
   fail("there is no device \"{}\"; this build has auto, {}cpu and reference", device, gpus);
 }
 
+std::vector<std::string> listed_names(std::string_view devices) {
+  std::vector<std::string> names;
+  for (size_t first = 0, end = 0; end != std::string_view::npos; first = end + 1) {
+    end = devices.find_first_of(",/", first);
+    names.push_back(listed_name(devices.substr(first, end - first)));
+  }
+  if (names.size() > 1 && std::ranges::any_of(names, names_no_gpu)) {
+    fail("\"{}\" must list only GPUs; the CPU takes whatever experts they have no room for", devices);
+  }
+  return names;
+}
+
 }  // namespace
 
 std::unique_ptr<Backend> make_backend(std::string_view device, int threads) {
@@ -62,6 +74,11 @@ std::unique_ptr<Backend> make_backend(std::string_view device, int threads) {
   fail("cannot use {}: this build was made without it", index ? kVulkan : "CUDA");
 }
 
+bool names_no_gpu(std::string_view device) {
+  const std::string name = lower_case(std::string(device));
+  return name == "cpu" || name == "none" || name == "reference";
+}
+
 std::function<bool()> defer_loading(Backend& backend) {
   auto* cpu = dynamic_cast<CpuBackend*>(&backend);
   if (!cpu) return nullptr;
@@ -69,14 +86,12 @@ std::function<bool()> defer_loading(Backend& backend) {
   return [cpu] { return cpu->pack_some(); };
 }
 
-std::string use_device(std::string_view device, int threads, const Notice& notice, const BackendUser& use) {
-  const auto use_named = [&](std::string_view name) { use(make_backend(name, threads)); };
-  if (device == kAutomaticDevice) {
-    if (const auto gpu = use_first_gpu(gpu_kinds(), notice, use_named)) return *gpu;
-    device = "cpu";
-  }
-  use_named(device);
-  return listed_name(device);
+void use_device(std::string_view device, int threads, const Notice& notice, const BackendUser& use) {
+  const auto use_named = [&](const std::vector<std::string>& names) {
+    use({names[0], make_backend(names[0], threads), {names.begin() + 1, names.end()}});
+  };
+  if (device != kAutomaticDevice) return use_named(listed_names(device));
+  if (!use_first_gpu(gpu_kinds(), notice, use_named)) use_named({"cpu"});
 }
 
 }  // namespace conclave

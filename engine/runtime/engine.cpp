@@ -2,11 +2,10 @@
 
 #include <mutex>
 
-#include "engine/core/machine.h"
 #include "engine/core/mapped_file.h"
 #include "engine/models/model.h"
 #include "engine/runtime/devices.h"
-#include "engine/runtime/fit.h"
+#include "engine/runtime/placed_model.h"
 #include "engine/runtime/repeat_drafter.h"
 #include "engine/runtime/step_loop.h"
 #include "engine/text/grammar/constraint.h"
@@ -56,7 +55,7 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
   if (options.cache_tokens < 0 || options.cache_tokens > 1 << 30) {
     fail("a pool of {} tokens is out of range", options.cache_tokens);
   }
-  const CacheFormat cache_format = cache_format_named(options.cache_format);
+  cache_format_named(options.cache_format);
   const Model model = build_model(checkpoint);
   parts_ = std::make_unique<Parts>(with_template_file(checkpoint.read_vocabulary(), options.chat_template_file));
 
@@ -76,26 +75,26 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
   parts_->reply_syntax.inline_reasoning =
       options.inline_reasoning && reply_syntax().calls.form != CallSyntax::Form::harmony;
 
-  const int threads = options.threads > 0 ? options.threads : usable_cores();
-  const Demand demand{checkpoint.bytes(), model.config.context_length, options.context,    options.step_tokens,
-                      options.parallel,   options.cache_tokens,        options.speculation};
-  const auto load = [&](std::unique_ptr<Backend> backend) {
+  const EngineOptions settled = with_threads(options);
+  const int threads = settled.threads;
+  std::optional<PlacedModel> placed;
+  Limits limits{};
+  StateKinds kinds;
+  std::function<bool()> load_more;
+  use_device(options.device, threads, options.notice, [&](ChosenDevice device) {
+    std::unique_ptr<Backend>& backend = device.backend;
     const bool on_gpu = backend->free_device_bytes().has_value();  // Throws if the device is missing.
-    const auto plan_with = [&](bool window_pool) {
-      Graph graph = model.graph;
-      apply_cache_options(graph, {cache_format, window_pool});
-      return make_plan(std::move(graph), *backend, options.fuse ? Fusion::on : Fusion::off);
-    };
-    Plan plan = plan_with(true);
-    const Fit fit = fit_to_memory(plan.graph, *backend, demand);
-    const Limits& limits = fit.limits;
-    const StateKinds kinds = state_kinds(plan.graph);
-    if (limits.window != kinds.window) plan = plan_with(false);
+    Placement placement = place(order_for_serving(checkpoint, model, settled, device.other_gpus), *backend);
+    const Fit& fit = placement.fit;
+    limits = fit.limits;
+    kinds = state_kinds(placement.plan.graph);
     const Sizes capacity = limits.capacity();
     parts_->info = {.architecture = model.config.architecture,
                     .format = std::string(checkpoint.main_format().name),
                     .backend = backend->name(),
+                    .device = device.name,
                     .on_gpu = on_gpu,
+                    .expert_places = describe_places(placement, device.name),
                     .parameters = checkpoint.parameters(),
                     .weight_bytes = checkpoint.bytes(),
                     .vocabulary_size = model.vocabulary_size,
@@ -118,12 +117,11 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
                     .threads = threads,
                     .synthetic = checkpoint.synthetic,
                     .device_bytes_per_second = backend->device_bytes_per_second()};
-    std::function<bool()> load_more = options.early_start ? defer_loading(*backend) : nullptr;
-    parts_->loop = std::make_unique<StepLoop>(Executable(plan, *backend, capacity, options.progress), limits,
-                                              kinds.experts, std::move(load_more));
+    load_more = options.early_start ? defer_loading(*backend) : nullptr;
+    placed.emplace(std::move(placement), *backend, device.name, capacity, settled);
     parts_->backend = std::move(backend);
-  };
-  parts_->info.device = use_device(options.device, threads, options.notice, load);
+  });
+  parts_->loop = std::make_unique<StepLoop>(std::move(*placed).finish(), limits, kinds.experts, std::move(load_more));
 }
 
 Engine::~Engine() = default;

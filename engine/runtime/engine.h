@@ -21,6 +21,7 @@ struct EngineInfo {
   std::string backend;
   std::string device;  // As use_device() names it.
   bool on_gpu = false;
+  std::string expert_places;  // Such as "40% on CUDA0 and 60% on the CPU". Empty if the device has them all.
   int64_t parameters = 0;
   uint64_t weight_bytes = 0;
   int64_t vocabulary_size = 0;

@@ -54,11 +54,13 @@ void ExpertShard::start(const ExpertWork& work) {
   started_ = layer.exchange + 1;
 }
 
-void ExpertShard::add_to(std::span<float> sums) {
-  if (!started_) return;
+std::span<const float> ExpertShard::results() {
+  if (!started_) return {};
   if (!on_device_) executable_.run_segment(*started_);
-  const float* own = executable_.queue().read(executable_.exchange(*started_).in[0]).floats();
-  std::transform(sums.begin(), sums.end(), own, sums.begin(), std::plus());
+  const Buffer own = executable_.queue().read(executable_.exchange(*started_).in[0]);
+  return {own.floats(), static_cast<size_t>(own.elements)};
 }
+
+void ExpertShard::add_to(std::span<float> sums) { std::ranges::transform(results(), sums, sums.begin(), std::plus()); }
 
 }  // namespace conclave

@@ -20,6 +20,9 @@ class ExpertShard final : public ExpertPlace {
   void start(const ExpertWork& work) override;
   void add_to(std::span<float> sums) override;
 
+  // In place of add_to(): what it would add, until the next start. Empty if none of the work was here.
+  std::span<const float> results();
+
  private:
   struct Layer {
     size_t exchange;

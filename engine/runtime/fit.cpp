@@ -12,12 +12,8 @@
 namespace conclave {
 namespace {
 
-constexpr int64_t kLeastDeviceStepTokens = 256;
 constexpr int64_t kDraftRows = 2 * kLongestDraft;
 constexpr int64_t kMostScoredRows = 1024;
-
-// For recorded graphs, staging and the kernels' code, and for the driver's rounding of each allocation.
-uint64_t with_reserve(uint64_t bytes) { return bytes + bytes / 128 + (uint64_t{512} << 20); }
 
 // Without a pool of their own, windowed layers have as many pages as the rest.
 Sizes capacity_of(const Limits& limits) {
@@ -41,10 +37,7 @@ Fit fit_pools(const Graph& graph, const Backend& backend, const Demand& demand, 
     trial.snapshots = snapshots;
     return plan_memory(graph, backend, capacity_of(trial));
   };
-  const auto bytes_with = [&](int64_t pages, int64_t snapshots) {
-    const MemoryPlan memory = memory_with(pages, snapshots);
-    return memory.arena_bytes + memory.cache_bytes + memory.window_bytes + memory.state_bytes;
-  };
+  const auto bytes_with = [&](int64_t pages, int64_t snapshots) { return memory_with(pages, snapshots).total_bytes(); };
   std::optional<DeviceCost> cost = backend.device_cost(graph, capacity_of(limits));
   const uint64_t most_bytes = cost.value_or(DeviceCost()).largest_allocation;
   const auto allocatable = [&](int64_t pages, int64_t snapshots) {
@@ -117,6 +110,20 @@ Fit fit_step(const Graph& graph, const Backend& backend, const Demand& demand, i
 
 }  // namespace
 
+uint64_t with_reserve(uint64_t bytes) { return bytes + bytes / 128 + (uint64_t{512} << 20); }
+
+uint64_t device_bytes(const Graph& graph, const Backend& backend, const Limits& limits) {
+  const DeviceCost cost = backend.device_cost(graph, capacity_of(limits)).value();
+  const MemoryPlan memory = plan_memory(graph, backend, capacity_of(limits));
+  if (memory.largest_allocation() > cost.largest_allocation) fail("a step's values are too much for one allocation");
+  return with_reserve(cost.bytes) + memory.total_bytes();
+}
+
+// The rest is for the values of a step, on their way and in the shard.
+uint64_t host_room_for_experts(std::optional<uint64_t> limit) {
+  return std::min(available_memory(), limit.value_or(UINT64_MAX)) / 8 * 7;
+}
+
 CacheFormat cache_format_named(std::string_view name) {
   for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {
     if (name == name_of(format)) return format;
@@ -125,7 +132,7 @@ CacheFormat cache_format_named(std::string_view name) {
 }
 
 Fit fit_to_memory(const Graph& graph, Backend& backend, const Demand& demand) {
-  const std::optional<uint64_t> free = backend.free_device_bytes();
+  const std::optional<uint64_t> free = demand.device_bytes ? demand.device_bytes : backend.free_device_bytes();
   if (!free) return fit_step(graph, backend, demand, demand.step_tokens.value_or(kHostStepTokens), available_memory());
   for (int64_t step_tokens = demand.step_tokens.value_or(kDeviceStepTokens);; step_tokens /= 2) {
     try {

@@ -12,6 +12,7 @@ namespace conclave {
 
 inline constexpr int64_t kHostStepTokens = 1024;
 inline constexpr int64_t kDeviceStepTokens = 4096;
+inline constexpr int64_t kLeastDeviceStepTokens = 256;
 
 struct Demand {
   uint64_t weight_bytes;  // As stored.
@@ -21,6 +22,7 @@ struct Demand {
   int64_t parallel;
   int64_t cache_tokens = 0;  // Zero leaves it to the budget.
   bool speculation = false;
+  std::optional<uint64_t> device_bytes;  // In place of what a GPU has free.
 };
 
 struct Fit {
@@ -37,5 +39,14 @@ CacheFormat cache_format_named(std::string_view name);
 // weights. Throws, with the numbers, if that is too little. The graph should have the pool for windows; where that
 // would save nothing, the limits have no window, and are for the graph without it.
 Fit fit_to_memory(const Graph& graph, Backend& backend, const Demand& demand);
+
+// Adds what a GPU needs for recorded steps, staging and the kernels' code, and for its rounding of each allocation.
+uint64_t with_reserve(uint64_t bytes);
+
+// All that the graph takes of a GPU with these limits. Throws if some of it is too much for one allocation.
+uint64_t device_bytes(const Graph& graph, const Backend& backend, const Limits& limits);
+
+// What the host can give to experts beside a GPU, within the user's limit.
+uint64_t host_room_for_experts(std::optional<uint64_t> limit);
 
 }  // namespace conclave

@@ -43,7 +43,7 @@ std::string description_of(const DeviceFacts& device) {
 std::vector<Gpu> vulkan_gpus(std::span<const DeviceFacts> devices, bool some_are_hidden) {
   std::vector<Gpu> gpus;
   for (const DeviceFacts& device : devices) {
-    Gpu gpu{fmt::format("Vulkan{}", gpus.size()), description_of(device)};
+    Gpu gpu{fmt::format("Vulkan{}", gpus.size()), description_of(device), {}, device.shares_host_memory()};
     if (device.why_unusable) {
       gpu.why_passed_over = "is unusable: " + *device.why_unusable;
     } else if (device.kind == DeviceFacts::Kind::software) {
@@ -73,7 +73,7 @@ std::vector<GpuKind> gpu_kinds() {
 }
 
 std::optional<std::string> use_first_gpu(std::span<const GpuKind> kinds, const Notice& notice,
-                                         const std::function<void(const std::string&)>& use) {
+                                         const std::function<void(const std::vector<std::string>&)>& use) {
   std::vector<std::string> reasons, failures;
   const auto tell = [&](std::string_view device, const std::vector<std::string>& why) {
     if (notice && !why.empty()) notice(fmt::format("running on {}: {}", device, fmt::join(why, "; ")));
@@ -91,7 +91,11 @@ std::optional<std::string> use_first_gpu(std::span<const GpuKind> kinds, const N
         continue;
       }
       try {
-        use(gpu.name);
+        std::vector names{gpu.name};
+        for (const Gpu& later : std::span(gpus).subspan(&gpu - gpus.data() + 1)) {
+          if (!later.why_passed_over && !later.shares_host_memory) names.push_back(later.name);
+        }
+        use(names);
         tell(gpu.name, failures);
         return gpu.name;
       } catch (const Error& error) {

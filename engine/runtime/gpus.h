@@ -14,6 +14,7 @@ struct Gpu {
   std::string name;  // As --device takes it.
   std::string description;
   std::optional<std::string> why_passed_over;  // By the automatic device. It reads on from the name.
+  bool shares_host_memory = false;
 };
 
 struct GpuKind {
@@ -30,9 +31,10 @@ std::vector<Gpu> vulkan_gpus(std::span<const vulkan::DeviceFacts> devices, bool 
 
 using Notice = std::function<void(const std::string&)>;
 
-// Gives the name of the first GPU with which `use` throws no Error; or nothing, which leaves the CPU. `notice` gets at
-// most one line: why no GPU would do, or why a better one did not.
+// Gives the name of the first GPU with which `use` throws no Error; or nothing, which leaves the CPU. `use` gets its
+// name, and then those of the later GPUs of its kind that have their own memory. `notice` gets at most one line: why no
+// GPU would do, or why a better one did not.
 std::optional<std::string> use_first_gpu(std::span<const GpuKind> kinds, const Notice& notice,
-                                         const std::function<void(const std::string&)>& use);
+                                         const std::function<void(const std::vector<std::string>&)>& use);
 
 }  // namespace conclave

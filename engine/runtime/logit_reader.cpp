@@ -3,10 +3,9 @@
 #include <numeric>
 
 #include "engine/core/error.h"
-#include "engine/core/machine.h"
 #include "engine/models/model.h"
 #include "engine/runtime/devices.h"
-#include "engine/runtime/fit.h"
+#include "engine/runtime/placed_model.h"
 
 namespace conclave {
 namespace {
@@ -17,28 +16,29 @@ constexpr int64_t kMostOutputs = 256;
 }  // namespace
 
 LogitReader::LogitReader(const EngineOptions& options, const Checkpoint& checkpoint) {
-  Model model = build_model(checkpoint);
+  const Model model = build_model(checkpoint);
   vocabulary_size_ = model.vocabulary_size;
   // With one sequence, windowed layers may as well keep every position.
-  apply_cache_options(model.graph, {cache_format_named(options.cache_format), false});
-  const Demand demand{.weight_bytes = checkpoint.bytes(),
-                      .trained_context = model.config.context_length,
-                      .context = options.context,
-                      .step_tokens = options.step_tokens,
-                      .parallel = 1,
-                      .cache_tokens = options.context};
-  const int threads = options.threads > 0 ? options.threads : usable_cores();
-  use_device(options.device, threads, options.notice, [&](std::unique_ptr<Backend> backend) {
-    const Plan plan = make_plan(model.graph, *backend, options.fuse ? Fusion::on : Fusion::off);
-    Limits limits = fit_to_memory(plan.graph, *backend, demand).limits;
+  const CacheOptions cache{cache_format_named(options.cache_format), false};
+  EngineOptions settled = with_threads(options);
+  settled.parallel = 1;
+  settled.cache_tokens = options.context;
+  settled.speculation = false;
+  std::optional<PlacedModel> placed;
+  use_device(options.device, settled.threads, options.notice, [&](ChosenDevice device) {
+    PlacementOrder order = order_for_serving(checkpoint, model, settled, device.other_gpus);
+    order.cache = cache;
+    Placement placement = place(order, *device.backend);
+    Limits limits = placement.fit.limits;
     limits.window = 0;
     limits.snapshots = 0;
     capacity_ = limits.capacity();
     capacity_.outputs = std::min(capacity_.outputs, kMostOutputs);
     pages_.resize(limits.pages);
-    executable_.emplace(plan, *backend, capacity_, options.progress);
-    backend_ = std::move(backend);
+    placed.emplace(std::move(placement), *device.backend, device.name, capacity_, settled);
+    backend_ = std::move(device.backend);
   });
+  executable_.emplace(std::move(*placed).finish());
   std::iota(pages_.begin(), pages_.end(), 0);
 }
 

@@ -190,7 +190,7 @@ def test_the_plan_is_logged_and_follows_the_flags():
         (["bench", "-m", MIXTRAL, "-pg", 8], "-pg takes two numbers"),
         (["bench", "-m", MIXTRAL, "-pg", "8,4", "--clients", 2], "excludes"),
         (["bench", "-m", MIXTRAL, "--flash-attn=2"], "on, off or auto"),
-        (["bench", "-m", MIXTRAL, "-ncmoe", "0,12"], "--n-cpu-moe 12 cannot apply: a model runs wholly"),
+        (["bench", "-m", MIXTRAL, "-nkvo", "0,1"], "--no-kv-offload 1 cannot apply: all but the"),
         (["bench", "-m", MIXTRAL, "-ts", "1/1"], "no flag -ts"),
     ],
 )

@@ -19,18 +19,8 @@ namespace {
 
 constexpr int kReplyTokens = 12;
 
-class GpuEngine : public testing::GpuTest, public ::testing::WithParamInterface<std::string> {
+class GpuEngine : public testing::NamedGpuTest, public ::testing::WithParamInterface<std::string> {
  protected:
-  void SetUp() override {
-    GpuTest::SetUp();
-    if (IsSkipped()) return;
-    try {
-      make_backend(gpu.name, 1);
-    } catch (const Error& error) {
-      GTEST_SKIP() << "skipped: " << error.what();
-    }
-  }
-
   static EngineOptions options(const std::string& device) {
     return {.model = testing::fixture("models") / GetParam() / "model.gguf",
             .device = device,

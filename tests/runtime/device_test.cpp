@@ -224,9 +224,9 @@ TEST_F(DeviceTest, ReportsAFaultThatSticks) {
 
 TEST(AutomaticDevice, EndsOnTheCpuIfNoOtherWillDo) {
   std::string used;
-  use_device(kAutomaticDevice, 1, {}, [&](std::unique_ptr<Backend> backend) {
-    if (!backend->name().starts_with("cpu")) fail("it does not fit");
-    used = backend->name();
+  use_device(kAutomaticDevice, 1, {}, [&](const ChosenDevice& device) {
+    if (device.name != "cpu") fail("it does not fit");
+    used = device.backend->name();
   });
   EXPECT_EQ(used, make_backend("cpu", 1)->name());
 }

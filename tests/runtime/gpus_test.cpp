@@ -27,8 +27,8 @@ GpuKind vulkan_with(const std::vector<DeviceFacts>& devices, bool some_are_hidde
 std::pair<std::string, std::string> choose(const std::vector<GpuKind>& kinds,
                                            const std::vector<std::string>& too_small = {}) {
   std::string said;
-  const auto use = [&](const std::string& name) {
-    if (std::ranges::count(too_small, name) > 0) fail("it does not fit");
+  const auto use = [&](const std::vector<std::string>& names) {
+    if (std::ranges::count(too_small, names[0]) > 0) fail("it does not fit");
   };
   const std::optional<std::string> gpu = use_first_gpu(
       kinds, [&](const std::string& line) { said += line; }, use);
@@ -73,7 +73,14 @@ TEST(Gpus, ADescriptionHasWhatTheKernelsDependOn) {
 }
 
 TEST(DeviceNames, AreReadInAnyCase) {
-  const auto listed = [](std::string_view name) { return use_device(name, 1, {}, [](std::unique_ptr<Backend>) {}); };
+  const auto listed = [](std::string_view name) {
+    std::string names;
+    use_device(name, 1, {}, [&](const ChosenDevice& device) {
+      names = device.name;
+      for (const std::string& other : device.other_gpus) names += " " + other;
+    });
+    return names;
+  };
   EXPECT_EQ(listed("None"), "cpu");
   for (const char* name : {"", "vulkan-1", "vulkan0x", "Vulkan99999999999999999999", "CUDA1"}) {
     EXPECT_ERROR(listed(name), "there is no device");
@@ -81,6 +88,8 @@ TEST(DeviceNames, AreReadInAnyCase) {
   if (!gpu_kinds().back().find) GTEST_SKIP() << "this build has no Vulkan backend";
   EXPECT_EQ(listed("vulkan"), "Vulkan0");
   EXPECT_EQ(listed("VULKAN12"), "Vulkan12");
+  EXPECT_EQ(listed("vulkan,vulkan2/Vulkan1"), "Vulkan0 Vulkan2 Vulkan1");
+  EXPECT_ERROR(listed("vulkan,cpu"), "must list only GPUs");
 }
 
 }  // namespace
