@@ -63,12 +63,8 @@ std::string memory_report(const PlacementOrder& order, const Placement& placemen
   const auto row = [&](std::string_view place, std::string_view what, uint64_t bytes) {
     if (bytes > 0) text += fmt::format("  {:<12} {:<48} {:>13} {:>10}\n", place, what, bytes, format_bytes(bytes));
   };
-  int64_t experts = 0;
-  uint64_t expert_bytes = 0;
-  for (const Experts& layer : layers) {
-    experts += layer.count();
-    expert_bytes += layer.count() * layer.bytes_each();
-  }
+  const int64_t experts = count_of(layers);
+  const uint64_t expert_bytes = stored_bytes(layers);
   const auto some = [&](const Held& held) { return fmt::format("routed experts, {} of {}", count_of(held), experts); };
 
   const uint64_t kept_bytes = stored_bytes(layers, placement.kept);

@@ -15,6 +15,8 @@ namespace conclave {
 namespace {
 
 constexpr int kMostStreamSlots = 16;
+// Unless told otherwise, the cache takes room from experts until a request may have this much.
+constexpr int64_t kDecentContext = 32768;
 
 // The first `count` experts, taken from the layers in turn. They leave `from`.
 Held take_evenly(Held& from, int64_t count) {
@@ -71,7 +73,8 @@ class Planner {
       }
     }
     if (!on_gpu) {
-      keep(unplaced, order_.demand);
+      keep(unplaced);
+      fit(order_.demand);
     } else if (const uint64_t room = room_on(backend_); count_of(result_.on_cpu) > 0 || !keep_whole(unplaced, room)) {
       split(std::move(unplaced), room);
     }
@@ -104,20 +107,23 @@ class Planner {
     return make_plan(keep_experts(std::move(graph), kept), backend_, fusion_);
   }
 
-  void keep(const Held& kept, Demand demand) {
-    uint64_t all_experts = 0;
-    for (const Experts& layer : result_.layers) all_experts += layer.count() * layer.bytes_each();
-    demand.weight_bytes -= std::min(demand.weight_bytes, all_experts - stored_bytes(result_.layers, kept));
+  void keep(const Held& kept) {
     result_.kept = kept;
     result_.plan = plan_with(kept);
+  }
+
+  void fit(Demand demand) {
+    const uint64_t elsewhere = stored_bytes(result_.layers) - stored_bytes(result_.layers, result_.kept);
+    demand.weight_bytes -= std::min(demand.weight_bytes, elsewhere);
     result_.fit = fit_to_memory(result_.plan.graph, backend_, demand);
   }
 
   bool keep_whole(const Held& all, uint64_t room) {
     Demand demand = order_.demand;
     demand.device_bytes = room;
+    keep(all);
     try {
-      keep(all, demand);
+      fit(demand);
       return true;
     } catch (const Error&) {
       if (count_of(all) == 0) throw;
@@ -126,17 +132,21 @@ class Planner {
   }
 
   // With no routed experts yet. Steps and cache get the least share of the spare memory that serves, since the rest is
-  // for experts. Steps shrink only if they need over a quarter: each one reads every expert that is not on the GPU.
+  // for experts. Steps shrink only if they and the cache need over half: each one reads every expert that is not on the
+  // GPU.
   void fit_cache(uint64_t room) {
-    const Held none(result_.layers.size());
-    const uint64_t weights = with_reserve(backend_.device_cost(plan_with(none).graph, {1, 1})->bytes);
+    keep(Held(result_.layers.size()));
+    const uint64_t weights = with_reserve(backend_.device_cost(result_.plan.graph, {1, 1})->bytes);
     Demand demand = order_.demand;
+    const int64_t least_context =
+        demand.context || demand.cache_tokens ? 0 : std::min(demand.trained_context, kDecentContext);
     for (int64_t step = demand.step_tokens.value_or(kDeviceStepTokens); step > 0;) {
-      for (const uint64_t share : {8, 4}) {
+      for (const uint64_t share : {8, 6, 4, 3, 2}) {
         demand.step_tokens = step;
         demand.device_bytes = std::min(room, weights + (room - std::min(room, weights)) / share);
         try {
-          return keep(none, demand);
+          fit(demand);
+          if (result_.fit.context >= least_context) return;
         } catch (const Error&) {
         }
       }
@@ -144,7 +154,7 @@ class Planner {
     }
     demand = order_.demand;
     demand.device_bytes = room;
-    with_context("even with no routed expert on the GPU", [&] { keep(none, demand); });
+    with_context("even with no routed expert on the GPU", [&] { fit(demand); });
   }
 
   uint64_t shard_bytes(const Backend& gpu, std::span<const Experts> layers, const Held& held) const {
@@ -209,7 +219,7 @@ class Planner {
     Demand demand = order_.demand;
     demand.step_tokens = result_.fit.limits.step_tokens;
     demand.device_bytes = room - result_.stream_bytes;
-    keep(Held(result_.kept), demand);
+    fit(demand);
   }
 
   const PlacementOrder& order_;
@@ -231,6 +241,18 @@ uint64_t stored_bytes(std::span<const Experts> layers, const Held& held) {
   uint64_t bytes = 0;
   for (size_t layer = 0; layer < layers.size(); ++layer) bytes += held[layer].size() * layers[layer].bytes_each();
   return bytes;
+}
+
+uint64_t stored_bytes(std::span<const Experts> layers) {
+  uint64_t bytes = 0;
+  for (const Experts& layer : layers) bytes += layer.count() * layer.bytes_each();
+  return bytes;
+}
+
+int64_t count_of(std::span<const Experts> layers) {
+  int64_t count = 0;
+  for (const Experts& layer : layers) count += layer.count();
+  return count;
 }
 
 Held Placement::cpu_copies() const {
@@ -257,8 +279,7 @@ PlacementOrder order_for_serving(const Checkpoint& checkpoint, const Model& mode
 Placement place(const PlacementOrder& order, Backend& backend) { return Planner(order, backend).place(); }
 
 std::string describe_places(const Placement& placement, std::string_view device) {
-  int64_t all = 0;
-  for (const Experts& layer : placement.layers) all += layer.count();
+  const int64_t all = count_of(placement.layers);
   if (count_of(placement.kept) == all) return {};
   std::vector<std::string> parts;
   const auto add = [&](const Held& held, std::string_view place) {

@@ -15,6 +15,9 @@ using Held = std::vector<std::vector<int>>;
 
 int64_t count_of(const Held& held);
 uint64_t stored_bytes(std::span<const Experts> layers, const Held& held);
+// Of all of them.
+int64_t count_of(std::span<const Experts> layers);
+uint64_t stored_bytes(std::span<const Experts> layers);
 
 struct Placement {
   struct OtherGpu {

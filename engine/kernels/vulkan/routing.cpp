@@ -66,9 +66,11 @@ Kernel build_step(const T&, Setup& setup, uint step, const Routing& routing) {
   return for_each_token(T::kName.data(), setup.pipeline("routing_step", {step}), arguments_of(routing), setup);
 }
 
-// A dry run reads no weights.
-std::vector<float> decoded(const Tensor& matrix, const Setup& setup) {
-  return setup.loader ? matrix.decode() : std::vector<float>(matrix.elements());
+// A dry run only counts the bytes.
+std::vector<float> decoded(const Tensor& matrix, Setup& setup) {
+  if (setup.loader) return matrix.decode();
+  setup.kept_bytes += matrix.elements() * sizeof(float);
+  return {};
 }
 
 Kernel in_one_launch(const ops::NormRoute& op, std::vector<float> router, RoutingArgs fixed, Setup& setup) {
