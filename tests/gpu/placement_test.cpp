@@ -92,7 +92,7 @@ TEST_F(GpuPlacement, ATightBudgetSendsRoutedExpertsToTheCpuFromEveryLayer) {
 }
 
 TEST_F(GpuPlacement, FlagsKeepTheFirstLayersExpertsOffTheGpu) {
-  open("deepseek_v3");  // Its first layer is dense.
+  open("glm4_moe_lite");  // Its first layer is dense.
   const size_t experts = plan().layers[0].count();
   options.cpu_expert_layers = 2;
   EXPECT_THAT(plan().kept, ElementsAre(IsEmpty(), SizeIs(experts)));
@@ -120,7 +120,7 @@ TEST_F(GpuPlacement, TooLittleForTheRestIsRefusedWithTheNumbers) {
   EXPECT_ERROR(plan(), "even with no routed expert on the GPU: the model needs 0.5");
 }
 
-class GpuExperts : public GpuTest {
+class GpuAndCpu : public GpuTest {
  protected:
   static constexpr int kExperts = 6, kWidth = 32, kTopK = 2, kRows = 96;
 
@@ -137,7 +137,7 @@ class GpuExperts : public GpuTest {
   CpuBackend cpu{1};
 };
 
-TEST_F(GpuExperts, ThoseOnTheGpuFollowUseAndResultsStayRight) {
+TEST_F(GpuAndCpu, ThoseOnTheGpuFollowUseAndResultsStayRight) {
   const std::vector layers = {make_layer("")};
   GraphBuilder g;
   const auto input = [&](int width) { return g.embed(weights.of_floats(weights.normal(kRows * width), kRows)); };
@@ -168,7 +168,7 @@ TEST_F(GpuExperts, ThoseOnTheGpuFollowUseAndResultsStayRight) {
   }
 }
 
-TEST_F(GpuExperts, StreamedOnesGiveTheCpusSums) {
+TEST_F(GpuAndCpu, StreamedOnesGiveTheCpusSums) {
   const std::vector layers = {make_layer("a"), make_layer("b")};
   ExpertShard shard(cpu, layers, Held{all[0], all[0]}, kRows, Fusion::on);
   // The CPU is so slow, and the GPU so quick, that every busy expert is sent.
