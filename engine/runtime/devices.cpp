@@ -17,6 +17,7 @@
 namespace conclave {
 namespace {
 
+constexpr std::string_view kCuda = "CUDA";
 constexpr std::string_view kVulkan = "Vulkan";
 
 std::string lower_case(std::string text) {
@@ -24,11 +25,11 @@ std::string lower_case(std::string text) {
   return text;
 }
 
-// Of a name such as "vulkan" or "Vulkan1".
-std::optional<size_t> vulkan_index(std::string_view device) {
-  if (lower_case(std::string(device.substr(0, kVulkan.size()))) != "vulkan") return std::nullopt;
-  const std::string_view digits = device.substr(kVulkan.size());
-  size_t index = 0;
+// Of a name such as "vulkan" or "Vulkan1", if it is of this kind.
+std::optional<uint16_t> gpu_index(std::string_view device, std::string_view kind) {
+  if (lower_case(std::string(device.substr(0, kind.size()))) != lower_case(std::string(kind))) return std::nullopt;
+  const std::string_view digits = device.substr(kind.size());
+  uint16_t index = 0;
   const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), index);
   if (!digits.empty() && (error != std::errc() || end != digits.data() + digits.size())) return std::nullopt;
   return index;
@@ -39,8 +40,9 @@ std::string listed_name(std::string_view device) {
   std::string name = lower_case(std::string(device));
   if (name == "cpu" || name == "none") return "cpu";
   if (name == "reference") return name;
-  if (name == "cuda" || name == "cuda0") return "CUDA0";
-  if (const auto index = vulkan_index(name)) return fmt::format("{}{}", kVulkan, *index);
+  for (const std::string_view kind : {kCuda, kVulkan}) {
+    if (const auto index = gpu_index(name, kind)) return fmt::format("{}{}", kind, *index);
+  }
   std::string gpus;
   for (const GpuKind& kind : gpu_kinds()) gpus += kind.find ? lower_case(kind.name) + ", " : "";
   fail("there is no device \"{}\"; this build has auto, {}cpu and reference", device, gpus);
@@ -64,14 +66,15 @@ std::unique_ptr<Backend> make_backend(std::string_view device, int threads) {
   const std::string name = listed_name(device);
   if (name == "cpu") return std::make_unique<CpuBackend>(threads);
   if (name == "reference") return std::make_unique<ReferenceBackend>();
-  const std::optional<size_t> index = vulkan_index(name);
 #ifdef CONCLAVE_CUDA
-  if (!index) return std::make_unique<CudaBackend>(threads);
+  if (const auto index = gpu_index(name, kCuda)) return std::make_unique<CudaBackend>(threads, *index);
 #endif
 #ifdef CONCLAVE_VULKAN
-  if (index) return std::make_unique<VulkanBackend>(VulkanOptions{.device = *index, .threads = threads});
+  if (const auto index = gpu_index(name, kVulkan)) {
+    return std::make_unique<VulkanBackend>(VulkanOptions{.device = *index, .threads = threads});
+  }
 #endif
-  fail("cannot use {}: this build was made without it", index ? kVulkan : "CUDA");
+  fail("cannot use {}: this build was made without it", name.starts_with(kCuda) ? kCuda : kVulkan);
 }
 
 bool names_no_gpu(std::string_view device) {

@@ -59,11 +59,14 @@ std::vector<Gpu> vulkan_gpus(std::span<const DeviceFacts> devices, bool some_are
 std::vector<GpuKind> gpu_kinds() {
   GpuKind cuda_kind{"CUDA"}, vulkan_kind{"Vulkan"};
 #ifdef CONCLAVE_CUDA
-  cuda_kind.find = []() -> std::vector<Gpu> {
-    if (const auto reason = CudaBackend::why_unavailable()) throw Error(*reason);
-    CudaBackend backend(1);
-    const uint64_t free = backend.free_device_bytes().value_or(0);  // From here on, its name has the card's.
-    return {{"CUDA0", fmt::format("{}: {:.1f} GiB free", backend.name(), gibibytes(free))}};
+  cuda_kind.find = [] {
+    std::vector<Gpu> gpus;
+    for (const auto& [name, bytes, why_unusable] : CudaBackend::list_devices()) {
+      Gpu gpu{fmt::format("CUDA{}", gpus.size()), fmt::format("{}: {:.1f} GiB", name, gibibytes(bytes))};
+      if (why_unusable) gpu.why_passed_over = "is unusable: " + *why_unusable;
+      gpus.push_back(std::move(gpu));
+    }
+    return gpus;
   };
 #endif
 #ifdef CONCLAVE_VULKAN

@@ -82,9 +82,10 @@ TEST(DeviceNames, AreReadInAnyCase) {
     return names;
   };
   EXPECT_EQ(listed("None"), "cpu");
-  for (const char* name : {"", "vulkan-1", "vulkan0x", "Vulkan99999999999999999999", "CUDA1"}) {
+  for (const char* name : {"", "vulkan-1", "vulkan0x", "Vulkan99999999999999999999", "CUDA1x"}) {
     EXPECT_ERROR(listed(name), "there is no device");
   }
+  if (gpu_kinds().front().find) EXPECT_EQ(listed("cuda1"), "CUDA1");
   if (!gpu_kinds().back().find) GTEST_SKIP() << "this build has no Vulkan backend";
   EXPECT_EQ(listed("vulkan"), "Vulkan0");
   EXPECT_EQ(listed("VULKAN12"), "Vulkan12");

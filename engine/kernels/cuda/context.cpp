@@ -19,17 +19,16 @@ bool Context::configure(const void* kernel, const char* name) {
   return configured[kernel] = attributes.ptxVersion >= 90;
 }
 
-void Setup::copy(void* to, const void* from, size_t bytes) const {
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, context.stream), "uploading weights");
-  check(cudaStreamSynchronize(context.stream), "uploading weights");
-}
-
 std::byte* Setup::keep(size_t bytes, const void* contents) {
   kept_bytes += bytes;
   if (bytes == 0 || context.dry()) return nullptr;
-  std::byte* data = kept.emplace_back(allocate_device(bytes)).get();
-  if (contents) copy(data, contents, bytes);
-  return data;
+  const std::shared_ptr<std::byte> memory = allocate_device(bytes);
+  kept.push_back(memory);
+  if (contents) {
+    check(cudaMemcpyAsync(memory.get(), contents, bytes, cudaMemcpyHostToDevice, context.stream), "uploading weights");
+    check(cudaStreamSynchronize(context.stream), "uploading weights");
+  }
+  return memory.get();
 }
 
 }  // namespace conclave::cuda

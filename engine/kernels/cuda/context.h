@@ -7,8 +7,13 @@
 #include <vector>
 
 #include "engine/graph/backend.h"
-#include "engine/kernels/cuda/device.h"
 #include "engine/graph/device_step.h"
+#include "engine/kernels/cuda/device.h"
+
+namespace conclave {
+template <class Place>
+class ExpertSlots;
+}
 
 namespace conclave::cuda {
 
@@ -44,6 +49,7 @@ struct Context {
 };
 
 class Uploader;
+struct Packed;
 
 class Setup {
  public:
@@ -59,16 +65,15 @@ class Setup {
     return reinterpret_cast<const T*>(keep(values.size() * sizeof(T), values.data()));
   }
 
-  void copy(void* to, const void* from, size_t bytes) const;
-
   // Context::scratch will have at least this size.
   void need_scratch(size_t size) { scratch_bytes = size > scratch_bytes ? size : scratch_bytes; }
 
   Context& context;
   const Sizes capacity;
-  Uploader* const uploader;  // Null in a dry run.
+  Uploader* const uploader;  // These two are null in a dry run.
+  ExpertSlots<Packed>* slots = nullptr;
 
-  std::vector<std::shared_ptr<std::byte>> kept;
+  std::vector<std::shared_ptr<const void>> kept;
   size_t kept_bytes = 0;
   size_t scratch_bytes = 0;
 

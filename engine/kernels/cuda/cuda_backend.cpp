@@ -5,8 +5,10 @@
 
 #include "engine/core/error.h"
 #include "engine/graph/dry_run.h"
+#include "engine/graph/expert_slots.h"
 #include "engine/kernels/cuda/cache.h"
 #include "engine/kernels/cuda/kernels.h"
+#include "engine/kernels/cuda/matrix.h"
 #include "engine/kernels/cuda/queue.h"
 #include "engine/kernels/cuda/uploader.h"
 
@@ -39,24 +41,41 @@ std::shared_ptr<CUstream_st> make_stream() {
 }  // namespace
 
 struct CudaBackend::Opened {
+  explicit Opened(int index) : context{cuda::read_device_facts(index), stream.get()} {}
+
+  cuda::Uploader& uploading(int threads) { return uploader ? *uploader : uploader.emplace(context.stream, threads); }
+
   std::shared_ptr<CUstream_st> stream = make_stream();
-  cuda::Context context{cuda::read_device_facts(), stream.get()};
+  cuda::Context context;
+  ExpertSlots<cuda::Packed> slots;
   // These three last until a queue is opened.
   std::optional<cuda::Uploader> uploader;
   size_t scratch_bytes = 0;
   int64_t window = 0;  // The largest in the pool for windows.
 };
 
-std::optional<std::string> CudaBackend::why_unavailable() { return cuda::why_unavailable(); }
+std::vector<CudaBackend::Listed> CudaBackend::list_devices() {
+  std::vector<Listed> devices(cuda::count_devices());
+  for (int index = 0; index < std::ssize(devices); ++index) {
+    const cuda::DeviceFacts facts = cuda::read_device_facts(index);
+    devices[index] = {facts.name, facts.memory_bytes, why_unavailable(index)};
+  }
+  return devices;
+}
 
-CudaBackend::CudaBackend(int threads) : threads_(threads) {}
+std::optional<std::string> CudaBackend::why_unavailable(int index) { return cuda::why_unavailable(index); }
 
-CudaBackend::~CudaBackend() = default;
+CudaBackend::CudaBackend(int threads, int index) : threads_(threads), index_(index) {}
+
+CudaBackend::~CudaBackend() {
+  if (opened_) cudaSetDevice(index_);
+}
 
 CudaBackend::Opened& CudaBackend::opened() {
-  if (opened_) return *opened_;
-  if (const auto reason = why_unavailable()) fail("cannot use CUDA: {}", *reason);
-  return *(opened_ = std::make_unique<Opened>());
+  if (const auto reason = opened_ ? std::nullopt : why_unavailable(index_)) fail("cannot use CUDA: {}", *reason);
+  cuda::select_device(index_);
+  if (!opened_) opened_ = std::make_unique<Opened>(index_);
+  return *opened_;
 }
 
 std::string CudaBackend::name() const {
@@ -76,8 +95,8 @@ Choice CudaBackend::select(const Op& op) const {
 
 Kernel CudaBackend::build(const Op& op, const Sizes& capacity) {
   Opened& device = opened();
-  if (!device.uploader) device.uploader.emplace(device.context.stream, threads_);
-  cuda::Setup setup(device.context, capacity, &*device.uploader);
+  cuda::Setup setup(device.context, capacity, &device.uploading(threads_));
+  setup.slots = &device.slots;
   Kernel kernel = build_kernel(op, setup);
   device.scratch_bytes = std::max(device.scratch_bytes, setup.scratch_bytes);
   if (const auto* attention = std::get_if<ops::Attention>(&op); attention && attention->heads.windowed) {
@@ -88,6 +107,14 @@ Kernel CudaBackend::build(const Op& op, const Sizes& capacity) {
     context.last_outputs.clear();
     for (const Buffer& output : call.out) context.last_outputs.push_back(output.data);
   };
+}
+
+void CudaBackend::load_expert(const Experts& experts, int expert, int slot) {
+  Opened& device = opened();
+  device.context.launches.clear();
+  for (const auto& [packed, linear, up] : device.slots.loads(experts, expert, slot)) {
+    cuda::replace(device.context, device.uploading(threads_), *packed, *linear, up, expert, slot);
+  }
 }
 
 size_t CudaBackend::cache_bytes_per_token(const Heads& heads) const { return cuda::cache_bytes_per_token(heads); }
@@ -101,7 +128,7 @@ std::unique_ptr<Queue> CudaBackend::open_queue(const Sizes& capacity) {
   Opened& device = opened();
   cuda::check(cudaStreamSynchronize(device.context.stream), "packing weights");
   device.uploader.reset();
-  return std::make_unique<cuda::DeviceQueue>(device.context, capacity, std::exchange(device.scratch_bytes, 0),
+  return std::make_unique<cuda::DeviceQueue>(index_, device.context, capacity, std::exchange(device.scratch_bytes, 0),
                                              std::exchange(device.window, 0));
 }
 

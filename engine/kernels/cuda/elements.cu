@@ -110,7 +110,7 @@ struct Summed : ops::WeightedSum {
         factors[i] = first + i < top_k ? weights[first + i] : 0;
       }
 #pragma unroll
-      for (int i = 0; i < kInFlight; ++i) add_scaled(sum, values[i], factors[i]);
+      for (int i = 0; i < kInFlight; ++i) add_weighted(sum, values[i], factors[i]);
     }
     return sum;
   }

@@ -35,7 +35,7 @@ Kernel build(const ops::Embed& op, Setup& setup) {
   const size_t row_bytes = op.table.row_bytes();
   std::byte* table = setup.zeroed<std::byte>(op.table.bytes());
   if (setup.uploader) {
-    setup.uploader->send(op.table, [&](const Uploader::Piece& piece) {
+    setup.uploader->send(op.table, Uploader::all_of(op.table), [&](const Uploader::Piece& piece) {
       check(cudaMemcpyAsync(table + piece.first * row_bytes, piece.blocks, piece.count * row_bytes,
                             cudaMemcpyDeviceToDevice, context.stream),
             "uploading weights");

@@ -49,4 +49,10 @@ __device__ __forceinline__ void add_scaled(Floats<kCount>& sum, const Floats<kCo
   for (int i = 0; i < kCount; ++i) sum.at[i] = fmaf(values.at[i], factor, sum.at[i]);
 }
 
+// For an expert's results, which may be NaN if it is absent.
+template <int kCount>
+__device__ __forceinline__ void add_weighted(Floats<kCount>& sum, const Floats<kCount>& values, float weight) {
+  if (weight != 0) add_scaled(sum, values, weight);
+}
+
 }  // namespace conclave::cuda

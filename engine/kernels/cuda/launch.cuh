@@ -23,7 +23,8 @@ void launch(Context& context, const Launch& shape, void (*kernel)(Arguments, Tur
   const size_t index = context.launches.size();
   context.launches.push_back(shape);
   if (context.dry()) return;
-  const bool overlaps = context.configure(reinterpret_cast<const void*>(kernel), shape.name);
+  // The first may follow a kernel that wrote anything: a state, the ids, or even its weights.
+  const bool overlaps = context.configure(reinterpret_cast<const void*>(kernel), shape.name) && index > 0;
   cudaLaunchAttribute overlap{};
   overlap.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   overlap.val.programmaticStreamSerializationAllowed = 1;

@@ -34,4 +34,8 @@ struct Matrix {
 // `up`, if given, has the gate's shape and format.
 Matrix pack(Setup& setup, const Linear& linear, const Linear* up = nullptr);
 
+// Packs one expert over another of the same kind.
+void replace(Context& context, Uploader& uploader, const Packed& packed, const Linear& linear, const Linear* up,
+             int expert, int slot);
+
 }  // namespace conclave::cuda

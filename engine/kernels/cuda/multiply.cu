@@ -12,19 +12,23 @@ namespace {
 // Rows of more columns than this would crowd the weights out of the narrow kernel's shared memory.
 constexpr int kMostStagedColumns = 24 << 10;
 
+// Of each token's results, the most that can have a matrix here. The others' experts are absent.
+int ways_here(const Job& job) { return std::min<int>(job.grouping.ways, job.matrix.experts); }
+
 // With choices at random.
 double matrices_in_use(const Job& job) {
   const Grouping& g = job.grouping;
   const double experts = job.matrix.experts;
-  return g.by_expert ? experts * (1 - std::pow(1 - g.ways / experts, g.tokens)) : static_cast<int>(g.ways);
+  return g.by_expert ? experts * (1 - std::pow(1 - ways_here(job) / experts, g.tokens)) : static_cast<int>(g.ways);
 }
 
-double rows_for_each_matrix(const Job& job) { return job.grouping.tokens * job.grouping.ways / matrices_in_use(job); }
+double rows_for_each_matrix(const Job& job) { return job.grouping.tokens * ways_here(job) / matrices_in_use(job); }
 
 int most_items(const Job& job, int item_rows) {
   const Grouping& g = job.grouping;
   if (!g.by_expert || g.tokens == 1) return g.ways * divide_up(g.tokens, item_rows);
-  const int choices = g.tokens * g.ways, used = std::min(job.matrix.experts, choices);
+  // The absent choices have an item too.
+  const int choices = g.tokens * g.ways, used = std::min(job.matrix.experts + 1, choices);
   return used + (g.tokens > item_rows ? (choices - used) / item_rows : 0);
 }
 
@@ -94,7 +98,7 @@ void prepare(Context& context, Scratch& scratch, std::span<Job> jobs, bool own_o
   Grouping& g = jobs[0].grouping;
   if (g.by_expert && g.tokens > 1) {
     // Taken even if unused, so that no step needs more scratch than a larger one.
-    Item* items = scratch.take<Item>(jobs[0].matrix.experts + g.tokens * g.ways / kNarrowRows);
+    Item* items = scratch.take<Item>(jobs[0].matrix.experts + 1 + g.tokens * g.ways / kNarrowRows);
     auto* order = scratch.take<int32_t>(g.tokens * g.ways);
     if (!g.items) {
       g.items = items, g.order = order, g.settled = false;

@@ -145,15 +145,21 @@ __device__ __forceinline__ void finish_heads(const Product& p, int count, int fi
   }
 }
 
+// For a block that has made `count` rows of the columns from `first` to `end`, or has found their experts absent.
+template <bool kRounded>
+__device__ __forceinline__ void sum_experts(const Product& p, int count, int first, int end) {
+  const int total = p.sum.tokens * (p.sum.top_k + p.job_count - 1);
+  if (!arrives_last(p.counters + first / kPanelRows, total, count)) return;
+  if (kRounded && p.sum.width % 4 == 0) return p.sum.write_columns<4>(first, end);
+  p.sum.write_columns<1>(first, end);
+}
+
 // The blocks that share a head, or some columns of a sum, leave what follows to the last of them.
 template <bool kRounded>
 __device__ __forceinline__ void do_sequel(const Product& p, const Job& job, int count, int first, int end,
                                           const Place* places) {
   if (p.sequel == Product::Sequel::expert_sum) {
-    const int total = p.sum.tokens * (p.sum.top_k + p.job_count - 1);
-    if (!arrives_last(p.counters + first / kPanelRows, total, count)) return;
-    if (kRounded && p.sum.width % 4 == 0) return p.sum.write_columns<4>(first, end);
-    p.sum.write_columns<1>(first, end);
+    sum_experts<kRounded>(p, count, first, end);
   } else if (p.sequel == Product::Sequel::heads) {
     const int offset = job.out - p.jobs[0].out;
     if (p.heads.cache.coded() && offset > 0) return finish_heads<true>(p, count, offset + first, offset + end, places);
@@ -185,9 +191,11 @@ __global__ void __launch_bounds__(kThreads, kRounded ? kRoundedBlocks : 4)
   if (!early) turn.wait();
   const Item item = job.grouping.item(job.blocks_per_item.quotient(block));
   const int count = kRounded ? uniform(item.count) : 1;
-  if (count == 0) {
+  if (uniform(item.expert) == kAbsentExpert) {
     if (early) turn.wait();
-    return;
+    if (count == 0 || p.sequel != Product::Sequel::expert_sum) return;
+    const int first = first_panel * kPanelRows;
+    return sum_experts<false>(p, count, first, min(first + p.block_panels * kPanelRows, m.outputs));
   }
 
   // Loads come back in order, so this one goes ahead of the weights.

@@ -1,6 +1,7 @@
 // Rewrites stored blocks as tiles. It runs on the device, which does it as fast as they arrive.
 
 #include "engine/core/arithmetic.h"
+#include "engine/graph/expert_slots.h"
 #include "engine/kernels/cuda/codec.cuh"
 #include "engine/kernels/cuda/launch.cuh"
 #include "engine/kernels/cuda/matrix.h"
@@ -163,6 +164,43 @@ struct Packer {
 
 }  // namespace
 
+struct Packed {
+  Matrix matrix;
+  void (*kernel)(Packing, Turn);
+  unsigned char* panels;
+  RowTerms* terms;
+
+  // Packs these experts into the slots from `slot` on.
+  void fill(Context& context, Uploader& uploader, const Linear& linear, const Linear* up, Uploader::Part part,
+            int slot) const {
+    const Matrix& m = matrix;
+    const size_t first_panel = size_t{1} * slot * m.panel_count;
+    RowTerms* own_terms = terms + first_panel * kPanelRows;
+    const Linear* const sides[] = {&linear, up};
+    if (!linear.bias.empty() || (up && !up->bias.empty())) {
+      std::vector<RowTerms> biases(part.experts * m.panel_count * kPanelRows);
+      for (int side = 0; side < 1 + m.paired; ++side) {
+        const std::vector<float>& bias = sides[side]->bias;
+        for (int64_t row = 0; row < part.experts * m.outputs && !bias.empty(); ++row) {
+          biases[place_of(m, row, 8 * side)].bias = bias[part.first_expert * m.outputs + row];
+        }
+      }
+      uploader.copy(own_terms, std::as_bytes(std::span(biases)));
+    }
+    for (int side = 0; side < 1 + m.paired; ++side) {
+      uploader.send(sides[side]->weight, part, [&](const Uploader::Piece& piece) {
+        launch(context, {"pack", dim3(divide_up(piece.count, kWarps)), kWarps * kWarp}, kernel,
+               {m, panels + first_panel * m.panel_bytes, own_terms, piece, linear.weight.row_bytes(), 8 * side});
+      });
+    }
+  }
+};
+
+void replace(Context& context, Uploader& uploader, const Packed& packed, const Linear& linear, const Linear* up,
+             int expert, int slot) {
+  packed.fill(context, uploader, linear, up, {expert, 1, false}, slot);
+}
+
 Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
   const Tensor& weight = linear.weight;
   Codec codec{};
@@ -187,21 +225,11 @@ Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
   m.terms = reinterpret_cast<RowTerms*>(memory);
   m.panels = memory + term_bytes;
 
-  const Linear* const sides[] = {&linear, up};
-  if (!linear.bias.empty() || (up && !up->bias.empty())) {
-    std::vector<RowTerms> terms(panels * kPanelRows);
-    for (int side = 0; side < 1 + m.paired; ++side) {
-      const std::vector<float>& bias = sides[side]->bias;
-      for (size_t row = 0; row < bias.size(); ++row) terms[place_of(m, row, 8 * side)].bias = bias[row];
-    }
-    setup.copy(memory, terms.data(), term_bytes);
-  }
-  for (int side = 0; side < 1 + m.paired; ++side) {
-    setup.uploader->send(sides[side]->weight, [&](const Uploader::Piece& piece) {
-      launch(setup.context, {"pack", dim3(divide_up(piece.count, kWarps)), kWarps * kWarp}, kernel,
-             {m, memory + term_bytes, reinterpret_cast<RowTerms*>(memory), piece, weight.row_bytes(), 8 * side});
-    });
-  }
+  const auto packed =
+      std::make_shared<const Packed>(Packed{m, kernel, memory + term_bytes, reinterpret_cast<RowTerms*>(memory)});
+  packed->fill(setup.context, *setup.uploader, linear, up, Uploader::all_of(weight), 0);
+  setup.kept.push_back(packed);
+  setup.slots->add(linear, up, packed);
   return m;
 }
 

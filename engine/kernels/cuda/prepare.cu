@@ -18,7 +18,7 @@ __device__ __forceinline__ void for_each_choice(const Grouping& g, const Visit& 
     int experts[kRun];
 #pragma unroll
     for (int i = 0; i < kRun; ++i)
-      experts[i] = first + i * kThreads < g.tokens * g.ways ? g.ids[first + i * kThreads] : -1;
+      experts[i] = first + i * kThreads < g.tokens * g.ways ? g.ids[first + i * kThreads] : kAbsentExpert;
 #pragma unroll
     for (int i = 0; i < kRun; ++i) {
       if (experts[i] >= 0) visit(first + i * kThreads, experts[i]);
@@ -42,10 +42,12 @@ __device__ void sort_by_expert(const Grouping& g, int experts) {
     own_items += (places[e] + g.item_rows - 1) / g.item_rows;
   }
   int row = running_sum(own_rows) - own_rows, item = running_sum(own_items) - own_items, all_items = 0;
+  int absent = g.tokens * g.ways;
   if (lane_index() == kWarp - 1) warp_rows[warp_index()] = row + own_rows, warp_items[warp_index()] = item + own_items;
   __syncthreads();
   for (int warp = 0; warp < kThreads / kWarp; ++warp) {
     all_items += warp_items[warp];
+    absent -= warp_rows[warp];
     if (warp < warp_index()) row += warp_rows[warp], item += warp_items[warp];
   }
   for (int e = threadIdx.x * kEach; e < min(static_cast<int>(threadIdx.x + 1) * kEach, experts); ++e) {
@@ -53,7 +55,9 @@ __device__ void sort_by_expert(const Grouping& g, int experts) {
     places[e] = row;
     for (; row < end; row = min(row + g.item_rows, end)) g.items[item++] = {e, row, min(g.item_rows, end - row)};
   }
-  for (int spare = all_items + threadIdx.x; spare < g.item_count; spare += kThreads) g.items[spare] = {};
+  for (int spare = all_items + threadIdx.x; spare < g.item_count; spare += kThreads) {
+    g.items[spare] = {kAbsentExpert, 0, spare == all_items ? absent : 0};
+  }
   __syncthreads();
   for_each_choice(g, [&](int choice, int expert) {
     g.order[atomicAdd(&places[expert], 1)] = g.ways.remainder(choice) * g.tokens + g.ways.quotient(choice);

@@ -24,7 +24,8 @@ struct Operand {
   float* scales = nullptr;
 };
 
-// Some rows that share a matrix.
+// Some rows that share a matrix. If the expert is absent there is no work, and the count, which may be zero, is of
+// choices that a sum need not wait for.
 struct Item {
   int expert;
   int first;
@@ -106,7 +107,7 @@ struct ExpertSum {
         factors[i] = wanted ? weights[token * top_k + first + i] : 0;
       }
 #pragma unroll
-      for (int i = 0; i < kRun; ++i) add_scaled(sum, values[i], factors[i]);
+      for (int i = 0; i < kRun; ++i) add_weighted(sum, values[i], factors[i]);
     }
     add_scaled(base, sum, scale);
     store_floats(out + at, base);

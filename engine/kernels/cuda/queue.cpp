@@ -1,6 +1,8 @@
 #include "engine/kernels/cuda/queue.h"
 
 #include <algorithm>
+#include <array>
+#include <bit>
 
 #include "engine/kernels/cuda/kernels.h"
 
@@ -9,33 +11,64 @@ namespace {
 
 // In larger steps the host launches kernels faster than they run.
 constexpr int kMostRecordedTokens = 256;
-constexpr size_t kMostRecordings = 256;
 
 }  // namespace
 
-DeviceQueue::DeviceQueue(Context& context, const Sizes& capacity, size_t scratch_bytes, int64_t window)
-    : context_(context), capacity_(capacity), lists_(capacity, window), scratch_(allocate_device(scratch_bytes)) {
+DeviceQueue::DeviceQueue(int device, Context& context, const Sizes& capacity, size_t scratch_bytes, int64_t window)
+    : device_(device),
+      context_(context),
+      capacity_(capacity),
+      lists_(capacity, window),
+      scratch_(allocate_device(scratch_bytes)) {
   reserve_lists(lists_.usual_bytes());
 }
 
 // Kernels may still be using the memory.
-DeviceQueue::~DeviceQueue() { cudaStreamSynchronize(context_.stream); }
+DeviceQueue::~DeviceQueue() {
+  cudaSetDevice(device_);
+  cudaStreamSynchronize(context_.stream);
+}
 
-void DeviceQueue::finish() { check(cudaStreamSynchronize(context_.stream), "running a step"); }
+void DeviceQueue::finish() {
+  select_device(device_);
+  check(cudaStreamSynchronize(context_.stream), "running a step");
+  step_unfinished_ = false;
+  uploads_used_ = 0;
+}
 
 void DeviceQueue::reserve_lists(size_t bytes) {
   recordings_.clear();
-  host_lists_ = allocate_pinned(bytes);
   device_lists_ = allocate_device(bytes);
   list_bytes_ = bytes;
+  sent_lists_.forget();
 }
 
 void DeviceQueue::send_lists(const Step& step) {
-  const size_t bytes = lists_.bytes(step);
-  if (bytes > list_bytes_) reserve_lists(2 * bytes);
-  context_.step = lists_.write(step, host_lists_.get(), device_lists_.get());
-  check(cudaMemcpyAsync(device_lists_.get(), host_lists_.get(), bytes, cudaMemcpyHostToDevice, context_.stream),
-        "uploading a step");
+  if (const size_t bytes = lists_.bytes(step); bytes > list_bytes_) {
+    finish();
+    reserve_lists(2 * bytes);
+  }
+  sent_lists_.send(step, lists_, device_lists_.get(), [&](const Transfer& lists) {
+    if (step_unfinished_) finish();  // So that the host is at most a step ahead, and recordings may be dropped.
+    if (recordings_.size() > most_recordings(segments_)) recordings_.clear();
+    upload({&lists, 1});
+  });
+  context_.step = sent_lists_.step();
+}
+
+void DeviceQueue::upload(std::span<const Transfer> transfers) {
+  select_device(device_);
+  if (const size_t end = uploads_used_ + bytes_of(transfers); end > upload_bytes_) {
+    finish();
+    uploads_ = allocate_pinned(std::bit_ceil(end));
+    upload_bytes_ = std::bit_ceil(end);
+  }
+  for (const auto& [value, host] : transfers) {
+    std::byte* staged = uploads_.get() + std::exchange(uploads_used_, uploads_used_ + bytes_of(value));
+    std::copy_n(static_cast<const std::byte*>(host), bytes_of(value), staged);
+    check(cudaMemcpyAsync(value.data, staged, bytes_of(value), cudaMemcpyHostToDevice, context_.stream),
+          "uploading values");
+  }
 }
 
 void DeviceQueue::launch_all(const std::function<void()>& kernels) {
@@ -66,12 +99,14 @@ DeviceQueue::Recording DeviceQueue::record(const std::function<void()>& kernels)
   return {{ready, cudaGraphExecDestroy}, context_.launches};
 }
 
-void DeviceQueue::run(const Step& step, size_t, const std::function<void()>& kernels) {
-  finish();  // A step that nothing was read from may not have taken its lists yet.
+void DeviceQueue::run(const Step& step, size_t segment, const std::function<void()>& kernels) {
+  select_device(device_);
+  segments_ = std::max(segments_, segment + 1);
   send_lists(step);
+  step_unfinished_ = true;
+  profile_.begin_segment(segment);
   if (context_.step.tokens <= kMostRecordedTokens) {
-    if (recordings_.size() > kMostRecordings) recordings_.clear();
-    if (const auto [entry, is_new] = recordings_.try_emplace(context_.step); !is_new) {
+    if (const auto [entry, is_new] = recordings_.try_emplace({context_.step, segment}); !is_new) {
       Recording& recording = entry->second;
       if (!recording.graph) recording = record(kernels);
       check(cudaGraphLaunch(recording.graph.get(), context_.stream), "replaying a step");
@@ -83,8 +118,8 @@ void DeviceQueue::run(const Step& step, size_t, const std::function<void()>& ker
   if (stamps_) add_to_profile(context_.launches);
 }
 
-// run() waits for these launches, so a step's kernels may read states before their turn.
 void DeviceQueue::copy_states(std::span<const StateCopy> copies, std::span<const Buffer> states) {
+  select_device(device_);
   if (!device_states_) {
     device_states_ = allocate_device(states.size_bytes());
     check(cudaMemcpyAsync(device_states_.get(), states.data(), states.size_bytes(), cudaMemcpyHostToDevice,
@@ -95,14 +130,28 @@ void DeviceQueue::copy_states(std::span<const StateCopy> copies, std::span<const
   launch_all([&] { launch_state_copies(context_, copies, states, reinterpret_cast<Buffer*>(device_states_.get())); });
 }
 
-Buffer DeviceQueue::read(Buffer value) {
-  const size_t bytes = value.elements * sizeof(float);
-  if (bytes > result_bytes_) {
+// Leaves the values back to back in `results_`.
+void DeviceQueue::fetch(std::span<const Transfer> transfers) {
+  select_device(device_);
+  if (const size_t bytes = bytes_of(transfers); bytes > result_bytes_) {
     results_ = allocate_pinned(bytes);
     result_bytes_ = bytes;
   }
-  check(cudaMemcpyAsync(results_.get(), value.data, bytes, cudaMemcpyDeviceToHost, context_.stream), "reading results");
+  std::byte* to = results_.get();
+  for (const auto& [value, host] : transfers) {
+    check(cudaMemcpyAsync(to, value.data, bytes_of(value), cudaMemcpyDeviceToHost, context_.stream), "reading results");
+    to += bytes_of(value);
+  }
   finish();
+}
+
+void DeviceQueue::download(std::span<const Transfer> transfers) {
+  fetch(transfers);
+  deal_out(results_.get(), transfers);
+}
+
+Buffer DeviceQueue::read(Buffer value) {
+  fetch(std::array{Transfer{value}});
   return {results_.get(), value.elements};
 }
 
@@ -110,6 +159,7 @@ Buffer DeviceQueue::read(Buffer value) {
 bool DeviceQueue::shortlist(Buffer logits, std::vector<Shortlist>& rows) {
   const int64_t width = logits.elements / std::ssize(rows);
   if (width > Shortlister::kMostLogits) return false;
+  select_device(device_);
   shortlister_.reserve(std::max(capacity_.outputs, std::ssize(rows)), width);
   launch_all([&] { shortlister_.start(context_, logits, rows); });
   if (stamps_) add_to_profile(context_.launches);

@@ -63,7 +63,7 @@ __global__ void __launch_bounds__(kMostThreads, 1) wide(const __grid_constant__ 
   const Matrix& m = job.matrix;
   const int block = blockIdx.x - job.first_block;
   const Item item = job.grouping.item(job.blocks_per_item.quotient(block));
-  if (item.count == 0) return;
+  if (item.expert == kAbsentExpert) return;
   if (const int i = threadIdx.x; i < item.count) {
     out_rows[i] = job.grouping.row(item, i);
     row_scales[i] = job.operand.scales[job.operand.rows.remainder(out_rows[i])];

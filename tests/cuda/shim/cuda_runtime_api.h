@@ -24,6 +24,7 @@ enum cudaError_t {
   cudaErrorMemoryAllocation,
   cudaErrorInvalidConfiguration,
   cudaErrorNoDevice,
+  cudaErrorInvalidDevice,
   cudaErrorLaunchFailure,
   cudaErrorStreamCaptureUnsupported,
 };
@@ -52,6 +53,7 @@ struct cudaDeviceProp {
   char name[256];
   int multiProcessorCount;
   size_t sharedMemPerBlockOptin;
+  size_t totalGlobalMem;
 };
 
 struct cudaFuncAttributes {
@@ -79,6 +81,8 @@ const char* cudaGetErrorString(cudaError_t error);
 
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaGetDeviceCount(int* count);
+cudaError_t cudaSetDevice(int index);
+cudaError_t cudaGetDevice(int* index);
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int index);
 cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int index);
 

@@ -1,9 +1,10 @@
 // The CUDA runtime on the host. A stream does nothing until it is waited for, so that a missing wait shows.
-// Only one host thread may call at a time.
+// Only one host thread may call at a time. A stream and memory may be used only while their device is selected.
 
 #include <cuda_runtime_api.h>
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <map>
@@ -14,19 +15,28 @@
 
 #include "tests/cuda/shim/fake_device.h"
 #include "tests/cuda/shim/grid.h"
+#include "tests/cuda/shim/sanitizer.h"
 
 using conclave::shim::fake_device;
 using conclave::shim::Grid;
 using conclave::shim::KernelCall;
 using Command = std::variant<KernelCall, std::function<void()>>;
 
+namespace {
+
+thread_local int selected = 0;
+
+}  // namespace
+
 struct CUgraph_st {
+  int device = selected;
   std::vector<Command> commands;
 };
 
 struct CUgraphExec_st : CUgraph_st {};
 
 struct CUstream_st {
+  int device = selected;
   std::vector<Command> commands;
   std::unique_ptr<CUgraph_st> capture;
 };
@@ -61,6 +71,12 @@ class Allocations {
     return start + bytes <= entry->first + entry->second;
   }
 
+  // Has AddressSanitizer report any use, or no longer.
+  void hide(bool hidden) const {
+    for (const auto& [start, bytes] : sizes_)
+      (hidden ? __asan_poison_memory_region : __asan_unpoison_memory_region)(start, bytes);
+  }
+
   size_t used() const { return used_; }
 
  private:
@@ -68,14 +84,44 @@ class Allocations {
   size_t used_ = 0;
 };
 
-Allocations device_memory, pinned_memory;
+struct Device {
+  Allocations memory;
+  std::map<const void*, size_t> allowed_shared_bytes;
+};
+
+std::map<int, Device> devices;
+Allocations pinned_memory;
 CUstream_st per_thread_stream;
 std::set<cudaStream_t> streams{&per_thread_stream};
-std::map<const void*, size_t> allowed_shared_bytes;
 std::string last_fault;
 
-cudaError_t enqueue(cudaStream_t stream, Command command) {
+Allocations& device_memory() { return devices[selected].memory; }
+
+bool is_selected(cudaStream_t stream) { return stream == &per_thread_stream || stream->device == selected; }
+
+cudaError_t wrong_device() {
+  ++conclave::shim::uses_of_another_device;
+  return cudaErrorInvalidDevice;
+}
+
+cudaError_t check_stream(cudaStream_t stream) {
   if (!streams.contains(stream)) return cudaErrorInvalidValue;
+  return is_selected(stream) ? cudaSuccess : wrong_device();
+}
+
+bool on_another_device(const void* data) {
+  return std::ranges::any_of(
+      devices, [&](const auto& each) { return each.first != selected && each.second.memory.holds(data, 1); });
+}
+
+void hide_other_devices(bool hidden) {
+  for (const auto& [index, device] : devices) {
+    if (index != selected) device.memory.hide(hidden);
+  }
+}
+
+cudaError_t enqueue(cudaStream_t stream, Command command) {
+  if (const cudaError_t status = check_stream(stream); status != cudaSuccess) return status;
   (stream->capture ? stream->capture->commands : stream->commands).push_back(std::move(command));
   return cudaSuccess;
 }
@@ -115,8 +161,11 @@ bool any_capture() {
 }
 
 cudaError_t wait_and_free(Allocations& memory, void* data) {
+  if (on_another_device(data)) return wrong_device();
   cudaError_t status = cudaSuccess;
-  for (cudaStream_t stream : streams) status = std::max(status, cudaStreamSynchronize(stream));
+  for (cudaStream_t stream : streams) {
+    if (is_selected(stream)) status = std::max(status, cudaStreamSynchronize(stream));
+  }
   return std::max(status, memory.remove(data));
 }
 
@@ -143,6 +192,8 @@ const char* cudaGetErrorString(cudaError_t error) {
       return "invalid configuration argument";
     case cudaErrorNoDevice:
       return "no CUDA-capable device is detected";
+    case cudaErrorInvalidDevice:
+      return "invalid device ordinal";
     case cudaErrorStreamCaptureUnsupported:
       return "operation not permitted when stream is capturing";
     case cudaErrorLaunchFailure:
@@ -161,8 +212,19 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return *count > 0 ? cudaSuccess : cudaErrorNoDevice;
 }
 
+cudaError_t cudaSetDevice(int index) {
+  if (index < 0 || index >= fake_device.count) return cudaErrorInvalidDevice;
+  selected = index;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* index) {
+  *index = selected;
+  return cudaSuccess;
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
-  *properties = {"shim", fake_device.processors, fake_device.shared_bytes};
+  *properties = {"shim", fake_device.processors, fake_device.shared_bytes, fake_device.memory_bytes};
   return cudaSuccess;
 }
 
@@ -177,32 +239,34 @@ cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr which, int) {
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   *total = fake_device.memory_bytes;
-  *free = *total - device_memory.used();
+  *free = *total - device_memory().used();
   return cudaSuccess;
 }
 
 cudaError_t cudaMalloc(void** data, size_t bytes) {
   if (any_capture()) return cudaErrorStreamCaptureUnsupported;
-  if (bytes > fake_device.memory_bytes - device_memory.used()) return cudaErrorMemoryAllocation;
-  return device_memory.add(data, bytes);
+  if (bytes > fake_device.memory_bytes - device_memory().used()) return cudaErrorMemoryAllocation;
+  return device_memory().add(data, bytes);
 }
 
 cudaError_t cudaMallocHost(void** data, size_t bytes) {
   return any_capture() ? cudaErrorStreamCaptureUnsupported : pinned_memory.add(data, bytes);
 }
 
-cudaError_t cudaFree(void* data) { return wait_and_free(device_memory, data); }
+cudaError_t cudaFree(void* data) { return wait_and_free(device_memory(), data); }
 cudaError_t cudaFreeHost(void* data) { return wait_and_free(pinned_memory, data); }
 
 cudaError_t cudaMemsetAsync(void* data, int value, size_t bytes, cudaStream_t stream) {
-  if (!device_memory.holds(data, bytes)) return cudaErrorInvalidValue;
+  if (on_another_device(data)) return wrong_device();
+  if (!device_memory().holds(data, bytes)) return cudaErrorInvalidValue;
   return enqueue(stream, [=] { std::memset(data, value, bytes); });
 }
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind, cudaStream_t stream) {
   if (bytes == 0) return cudaSuccess;
-  if (device_memory.holds(to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
-      device_memory.holds(from, bytes) != (kind != cudaMemcpyHostToDevice)) {
+  if (on_another_device(to) || on_another_device(from)) return wrong_device();
+  if (device_memory().holds(to, bytes) != (kind != cudaMemcpyDeviceToHost) ||
+      device_memory().holds(from, bytes) != (kind != cudaMemcpyHostToDevice)) {
     return cudaErrorInvalidValue;
   }
   const cudaError_t status = enqueue(stream, [=] { std::memcpy(to, from, bytes); });
@@ -225,9 +289,11 @@ cudaError_t cudaStreamDestroy(cudaStream_t stream) {
 }
 
 cudaError_t cudaStreamSynchronize(cudaStream_t stream) {
-  if (!streams.contains(stream)) return cudaErrorInvalidValue;
+  if (const cudaError_t status = check_stream(stream); status != cudaSuccess) return status;
   if (stream->capture) return cudaErrorStreamCaptureUnsupported;
+  hide_other_devices(true);
   const std::string fault = execute(std::exchange(stream->commands, {}));
+  hide_other_devices(false);
   if (fault.empty()) return cudaSuccess;
   last_fault = fault;
   fmt::print(stderr, "shim: {}\n", fault);  // A destructor would not pass it on.
@@ -256,6 +322,7 @@ cudaError_t cudaGraphInstantiateWithFlags(cudaGraphExec_t* ready, cudaGraph_t gr
 }
 
 cudaError_t cudaGraphLaunch(cudaGraphExec_t ready, cudaStream_t stream) {
+  if (!is_selected(stream) || ready->device != selected) return wrong_device();
   if (stream->capture) return cudaErrorStreamCaptureUnsupported;
   stream->commands.insert(stream->commands.end(), ready->commands.begin(), ready->commands.end());
   return cudaSuccess;
@@ -275,7 +342,7 @@ cudaError_t cudaFuncSetAttribute(const void* kernel, cudaFuncAttribute which, in
   if (which != cudaFuncAttributeMaxDynamicSharedMemorySize) return cudaSuccess;
   const size_t bytes = value;
   if (bytes > std::min(fake_device.shared_bytes, conclave::shim::kMostSharedBytes)) return cudaErrorInvalidValue;
-  allowed_shared_bytes[kernel] = bytes;
+  devices[selected].allowed_shared_bytes[kernel] = bytes;
   return cudaSuccess;
 }
 
@@ -288,7 +355,8 @@ cudaError_t conclave::shim::launch(const cudaLaunchConfig_t& config, const void*
       threads.x * threads.y * threads.z > kMostThreads) {
     return cudaErrorInvalidConfiguration;
   }
-  const size_t allowed = allowed_shared_bytes.try_emplace(kernel, kSharedBytesWithoutAsking).first->second;
+  const size_t allowed =
+      devices[selected].allowed_shared_bytes.try_emplace(kernel, kSharedBytesWithoutAsking).first->second;
   if (config.dynamicSmemBytes > allowed) return cudaErrorInvalidValue;
   const bool overlaps = config.numAttrs > 0 && config.attrs->id == cudaLaunchAttributeProgrammaticStreamSerialization &&
                         config.attrs->val.programmaticStreamSerializationAllowed;

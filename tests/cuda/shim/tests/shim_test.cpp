@@ -17,7 +17,7 @@ using IntKernel = void (*)(int*, Turn);
 
 // Launches the kernels in turn over one zeroed number for each thread of a block, and gives the numbers.
 std::vector<int> run(std::initializer_list<IntKernel> kernels, dim3 blocks = 1, size_t shared_bytes = 0) {
-  Context context{read_device_facts(), cudaStreamPerThread};
+  Context context{read_device_facts(0), cudaStreamPerThread};
   const auto memory = allocate_device(kThreads * sizeof(int));
   int* numbers = reinterpret_cast<int*>(memory.get());
   for (const IntKernel kernel : kernels) launch(context, {"test", blocks, kThreads, shared_bytes}, kernel, numbers);
