@@ -46,11 +46,6 @@ size_t StepLists::usual_bytes() const {
       .end((capacity_.cache_tokens + capacity_.window_tokens) / kPageTokens + capacity_.sequences);
 }
 
-size_t StepLists::most_bytes(const Outline& outline) const {
-  const size_t tables = outline.sequences * (window_ ? 2 : 1);
-  return ListOffsets(outline.tokens, outline.outputs).end(tables * (outline.context / kPageTokens));
-}
-
 DeviceStep StepLists::write(const Step& step, std::byte* host, const std::byte* device) const {
   Outline outline{static_cast<int32_t>(step.rows.size()), static_cast<int32_t>(step.outputs.size())};
   const ListOffsets offsets(outline.tokens, outline.outputs);

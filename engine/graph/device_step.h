@@ -60,9 +60,6 @@ class StepLists {
   // Enough for any step in which no two sequences share a page.
   size_t usual_bytes() const;
 
-  // Enough for any step of this outline.
-  size_t most_bytes(const Outline& outline) const;
-
   // Writes the lists at `host`, and describes them as they will be once they are copied to `device`.
   DeviceStep write(const Step& step, std::byte* host, const std::byte* device) const;
 
