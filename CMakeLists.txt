@@ -22,6 +22,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/cuda.cmake)
 include(cmake/vulkan.cmake)
+include(cmake/mpi.cmake)
 include(cmake/model_shapes.cmake)
 include(cmake/targets.cmake)
 

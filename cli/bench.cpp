@@ -140,10 +140,15 @@ class Sweep {
         outputs_(settings, columns()) {}
 
   void run() {
+    Job job(settings_.rank_timeout);
     try {
       for (const ModelSource& model : models_) {
         for (const EngineOptions& options : engines_) {
-          const std::unique_ptr<Engine> engine = load_engine(model, options);
+          if (!job.leads()) {
+            job.follow(model, options);
+            continue;
+          }
+          const std::unique_ptr<Engine> engine = job.load_engine(model, options);
           run_ = {model.path + model.repository + model.synthetic, engine->info(), options.fuse,
                   options.gpu_expert_layers.value_or(-1), options.cpu_expert_layers};
           run_tests(*engine, tests_);

@@ -121,7 +121,9 @@ bool take_turn(Chat& chat, std::string_view text) {
 }  // namespace
 
 void chat(const ChatSettings& settings) {
-  const std::unique_ptr<Engine> engine = load_engine(settings.model, settings.engine);
+  Job job(settings.rank_timeout);
+  if (!job.leads()) return job.follow(settings.model, settings.engine);
+  const std::unique_ptr<Engine> engine = job.load_engine(settings.model, settings.engine);
   Chat conversation(*engine, settings);
   LineReader input;
   if (input.interactive() && !settings.single_turn) {

@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "cli/load_model.h"
+#include "cli/job.h"
 #include "server/access.h"
 
 // Each command takes its settings as plain data, and throws an Error if it fails.
@@ -15,6 +15,7 @@ struct ServeSettings {
   Request defaults;
   server::Access access;
   std::string alias;
+  int64_t rank_timeout = kRankTimeoutSeconds;
 };
 
 void serve(const ServeSettings& settings);
@@ -27,6 +28,7 @@ struct ChatSettings {
   std::string first_message;
   bool single_turn = false;
   bool show_timings = false;
+  int64_t rank_timeout = kRankTimeoutSeconds;
 };
 
 void chat(const ChatSettings& settings);
@@ -61,6 +63,7 @@ struct BenchSettings {
   bool profile = false;
   std::string output = "md";
   std::string error_output;  // If given, the results go to standard error too, in this format.
+  int64_t rank_timeout = kRankTimeoutSeconds;
 };
 
 void bench(const BenchSettings& settings);
@@ -73,6 +76,7 @@ struct PerplexitySettings {
   ModelSource reference;
   std::string reference_device;  // By default the model's.
   std::string output = "text";
+  int64_t rank_timeout = kRankTimeoutSeconds;
 };
 
 void perplexity(const PerplexitySettings& settings);

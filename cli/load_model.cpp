@@ -39,14 +39,6 @@ void load_with_progress(const ModelSource& source, const Checkpoint& checkpoint,
   load(options);
 }
 
-std::unique_ptr<Engine> load_engine(const ModelSource& source, const EngineOptions& options) {
-  const Checkpoint checkpoint = source.open();
-  std::unique_ptr<Engine> engine;
-  load_with_progress(source, checkpoint, options,
-                     [&](const EngineOptions& shown) { engine = std::make_unique<Engine>(shown, checkpoint); });
-  return engine;
-}
-
 std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch) {
   if (batch && micro_batch) return std::min(batch, micro_batch);
   if (batch || micro_batch) return std::max(batch, micro_batch);

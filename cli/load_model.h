@@ -28,7 +28,6 @@ void show_notice(const std::string& text);
 // Shows a progress bar on a terminal, and says why if the automatic device is the CPU.
 void load_with_progress(const ModelSource& source, const Checkpoint& checkpoint, EngineOptions options,
                         const std::function<void(const EngineOptions&)>& load);
-std::unique_ptr<Engine> load_engine(const ModelSource& source, const EngineOptions& options);
 
 // The smaller of -b and -ub. Zero stands for a flag that is not given.
 std::optional<int64_t> step_tokens_for(int64_t batch, int64_t micro_batch);

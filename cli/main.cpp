@@ -134,6 +134,12 @@ void add_device_flags(CLI::App& command, EngineOptions& engine) {
   add_kernel_flags(command, engine);
 }
 
+void add_rank_flag(CLI::App& command, int64_t& seconds) {
+  command.add_option("--rank-timeout", seconds, "Under mpirun, the seconds of silence after which a rank is lost")
+      ->capture_default_str()
+      ->check(within(1, 86'400));
+}
+
 void add_pool_flag(CLI::App& command, EngineOptions& engine) {
   command.add_option("--cache-tokens", engine.cache_tokens, "The pool that all requests share; default: by the memory")
       ->check(within(0, kMaxCacheTokens));
@@ -264,6 +270,7 @@ void add_serve(CLI::App& app) {
   add_engine_flags(command, settings.engine);
   add_reuse_flags(command, settings.engine, settings.defaults);
   add_reasoning_flag(command, settings.engine);
+  add_rank_flag(command, settings.rank_timeout);
   add_idle_flag(command, "--metrics", "/metrics is always served");
   add_idle_flag(command, "--cont-batching", "Requests always share their steps");
   add_idle_flag(command, "--kv-unified", "Requests always share one pool");
@@ -298,6 +305,7 @@ void add_chat(CLI::App& app) {
   add_engine_flags(command, settings.engine);
   add_reuse_flags(command, settings.engine, settings.defaults);
   add_reasoning_flag(command, settings.engine);
+  add_rank_flag(command, settings.rank_timeout);
   add_sampling_flags(command, settings.defaults, "Sampling");
 }
 
@@ -393,6 +401,7 @@ Examples:
     option->needs(clients)->group(load);
   }
   add_bench_engine_flags(command, settings);
+  add_rank_flag(command, settings.rank_timeout);
 }
 
 void add_synthesize(CLI::App& app) {
@@ -437,6 +446,7 @@ void add_perplexity(CLI::App& app) {
   add_step_flags(command, settings.engine);
   add_cache_type_flags(command, settings.engine);
   add_device_flags(command, settings.engine);
+  add_rank_flag(command, settings.rank_timeout);
 }
 
 void add_inspect(CLI::App& app) {

@@ -100,9 +100,11 @@ EngineOptions reference_options(const PerplexitySettings& settings) {
 }  // namespace
 
 void perplexity(const PerplexitySettings& settings) {
-  const EngineOptions& options = settings.engine;
-  const int64_t context = options.context;
+  Job job(settings.rank_timeout);
+  if (!job.leads()) return job.follow(settings.model, settings.engine);
   const Checkpoint checkpoint = settings.model.open();
+  const EngineOptions options = job.share(checkpoint, settings.engine);
+  const int64_t context = options.context;
   const Tokenizer tokenizer(checkpoint.read_vocabulary());
   std::vector<Token> tokens = read_tokens(
       settings.file, tokenizer, settings.chunks > 0 ? std::optional<size_t>(settings.chunks * context) : std::nullopt);

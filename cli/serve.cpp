@@ -30,8 +30,10 @@ void log_plan(const EngineInfo& info, const Request& defaults) {
 void serve(const ServeSettings& settings) {
   // Loading leaves nothing to tidy, and a download resumes. A second signal cuts a slow shutdown short.
   exit_on({SIGINT, SIGTERM});
+  Job job(settings.rank_timeout);
+  if (!job.leads()) return job.follow(settings.model, settings.engine);
   server::Server server(settings.access);
-  std::unique_ptr<Engine> engine = load_engine(settings.model, settings.engine);
+  std::unique_ptr<Engine> engine = job.load_engine(settings.model, settings.engine);
   const EngineInfo info = engine->info();
   const std::string name = settings.alias.empty() ? settings.model.name() : settings.alias;
 
@@ -47,6 +49,7 @@ void serve(const ServeSettings& settings) {
   }
   server::log_info("listening on " + server.url());
   stop.wait();
+  job.note_stopping();
   server::log_info("shutting down");
 }
 

@@ -125,6 +125,13 @@ class Server:
     def log(self):
         return self.log_file.read_text()
 
+    def await_loading(self):
+        def listening():
+            assert self.process.poll() is None, self.log
+            return re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", self.log)
+
+        self.port = int(wait_until(listening)[1])
+
     def client(self, key="none"):
         direct = openai.DefaultHttpxClient(trust_env=False)
         url = f"http://127.0.0.1:{self.port}/v1"
@@ -220,10 +227,5 @@ def launched(*arguments, env=None):
 def serving(*arguments, env=None):
     """Gives a server whose model is loaded."""
     with launched("--port", 0, *arguments, env=env) as server:
-
-        def listening():
-            assert server.process.poll() is None, server.log
-            return re.search(r"listening on http://127\.0\.0\.1:(\d+)\n", server.log)
-
-        server.port = int(wait_until(listening)[1])
+        server.await_loading()
         yield server
