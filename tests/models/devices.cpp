@@ -5,9 +5,15 @@
 namespace conclave::testing {
 
 std::vector<Device> devices() {
+  const auto from_disk = [] {
+    auto backend = std::make_unique<CpuBackend>(2);
+    backend->limit_expert_memory(0);
+    return backend;
+  };
   return {
       {"reference", [] { return std::make_unique<ReferenceBackend>(); }, 1e-4F, 1e-4F},
       {"cpu", [] { return std::make_unique<CpuBackend>(2); }, 0.02F, 0.3F},
+      {"cpu_from_disk", from_disk, 0.02F, 0.3F},
   };
 }
 

@@ -2,6 +2,7 @@
 
 #include "engine/core/error.h"
 #include "engine/core/machine.h"
+#include "engine/kernels/cpu/expert_pool.h"
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/cpu/spread.h"
 
@@ -25,6 +26,14 @@ std::vector<const Linear*> matrices_of(const T& op) {
 const cpu::VectorKernels& fastest_kernels() {
   if (cpu::supported_kernels().empty()) fail("this processor lacks SSSE3; only --device reference can run on it");
   return *cpu::supported_kernels().front();
+}
+
+// For memory that any worker may read, whose pages so take turns among the nodes.
+std::vector<int> nodes_to_interleave(const ThreadPool& pool) {
+  std::vector<int> nodes;
+  for (const Team& team : pool.teams()) nodes.push_back(team.node.id);
+  if (nodes.size() == 1) nodes.clear();
+  return nodes;
 }
 
 class ThreadedQueue final : public Queue {
@@ -59,6 +68,15 @@ bool CpuBackend::pack_some() {
   workspace_.pool.adopt_caller();
   workspace_.deferred.front()->store_some();
   return true;
+}
+
+void CpuBackend::limit_expert_memory(uint64_t bytes) {
+  workspace_.expert_pool = std::make_shared<cpu::ExpertPool>(bytes, nodes_to_interleave(workspace_.pool));
+}
+
+DiskUse CpuBackend::disk_use() const {
+  const cpu::ExpertLoader* loader = workspace_.expert_pool ? workspace_.expert_pool->loader() : nullptr;
+  return loader ? loader->disk_use() : DiskUse();
 }
 
 std::string CpuBackend::name() const { return fmt::format("cpu ({})", workspace_.kernels.name); }
@@ -98,16 +116,13 @@ size_t CpuBackend::cache_bytes_per_token(const Heads& heads) const {
   return heads.keys * cpu::HeadLayout(heads).bytes / kPageTokens;
 }
 
-// Any worker may read any page of the cache, so the pages take turns among the nodes.
 std::shared_ptr<std::byte> CpuBackend::allocate(size_t bytes) {
-  std::vector<int> nodes;
-  for (const Team& team : workspace_.pool.teams()) nodes.push_back(team.node.id);
-  if (nodes.size() == 1) nodes.clear();
-  const auto memory = std::make_shared<Memory>(bytes, nodes);
+  const auto memory = std::make_shared<Memory>(bytes, nodes_to_interleave(workspace_.pool));
   return {memory, memory->data()};
 }
 
 std::unique_ptr<Queue> CpuBackend::open_queue(const Sizes&) {
+  if (workspace_.expert_pool) workspace_.expert_pool->open();
   return std::make_unique<ThreadedQueue>(workspace_.pool, profiler_);
 }
 

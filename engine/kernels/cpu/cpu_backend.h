@@ -1,5 +1,6 @@
 #pragma once
 
+#include "engine/core/disk_use.h"
 #include "engine/kernels/cpu/profiler.h"
 #include "engine/kernels/cpu/workspace.h"
 #include "engine/kernels/reference/reference_backend.h"
@@ -21,6 +22,12 @@ class CpuBackend : public Backend {
   void defer_packing() { workspace_.defers_packing = true; }
   // Works for a few milliseconds, between steps. False if there was nothing left to do.
   bool pack_some();
+
+  // Comes before any kernel is built. Routed experts then share a pool of this size, or of the least that works
+  // (expert_needs.h), and are read from their files as steps need them. So are embeddings; the other weights are packed
+  // at once. A step throws if a read fails.
+  void limit_expert_memory(uint64_t bytes);
+  DiskUse disk_use() const;
 
   std::string name() const override;
   Choice select(const Op& op) const override;

@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstring>
 #include <tuple>
+#include <utility>
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/blocks.h"
@@ -213,9 +214,26 @@ constexpr auto packers(const std::tuple<Block...>*) {
 
 constexpr auto kPackers = packers(static_cast<const blocks::All*>(nullptr));
 
-// `row_bytes` includes the padding, and `scratch` holds a panel.
-void pack_rows(const Tensor& weight, size_t row_bytes, int64_t expert, int64_t first, std::byte* out,
-               std::byte* scratch) {
+int64_t block_values_of(const Tensor& weight) { return std::max(weight.format->block_values, kFloatBlock); }
+
+// Loading would otherwise leave a second copy of the dense weights in the page cache.
+void evict_files(const Tensor& weight) {
+  const MappedFile* last = nullptr;
+  for (const Slice& slice : weight.slices) {
+    for (const std::shared_ptr<const MappedFile>& file : slice.files) {
+      if (std::exchange(last, file.get()) != file.get()) file->evict();
+    }
+  }
+}
+
+}  // namespace
+
+size_t panel_bytes_of(const Tensor& weight) {
+  return weight.format->bytes(round_up(weight.columns, block_values_of(weight))) * kPanelRows;
+}
+
+void pack_rows(const Tensor& weight, int64_t expert, int64_t first, std::byte* out, std::byte* scratch) {
+  const size_t row_bytes = panel_bytes_of(weight) / kPanelRows;
   Rows sources;
   for (int r = 0; r < kPanelRows; ++r) {
     std::byte* copy = scratch + r * row_bytes;
@@ -229,32 +247,28 @@ void pack_rows(const Tensor& weight, size_t row_bytes, int64_t expert, int64_t f
   kPackers[weight.format->index](sources, row_bytes, out);
 }
 
-}  // namespace
-
-PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace)
+PackedMatrix::PackedMatrix(const Linear& linear, Workspace& workspace, bool pooled)
     : kernels_(&workspace.kernels.products(linear.weight.format->index)),
       rows_(linear.weight.rows),
       columns_(linear.weight.columns),
       experts_(linear.weight.experts()),
       panels_(divide_up(rows_, kPanelRows)) {
   const Tensor& weight = linear.weight;
-  const int64_t block_values = std::max(weight.format->block_values, kFloatBlock);
-  blocks_ = divide_up(columns_, block_values);
-  const size_t row_bytes = weight.format->bytes(blocks_ * block_values);
-  panel_bytes_ = row_bytes * kPanelRows;
+  blocks_ = divide_up(columns_, block_values_of(weight));
 
   bias_.resize(linear.bias.empty() ? kPanelRows : experts_ * panels_ * kPanelRows);
   for (int64_t expert = 0; expert < experts_ && !linear.bias.empty(); ++expert) {
     std::copy_n(&linear.bias[expert * rows_], rows_, &bias_[expert * panels_ * kPanelRows]);
   }
 
-  const auto write = [weight, row_bytes](int64_t expert, int64_t panel, std::byte* out, std::byte* scratch) {
-    pack_rows(weight, row_bytes, expert, panel * kPanelRows, out, scratch);
+  const auto write = [weight](int64_t expert, int64_t panel, std::byte* out, std::byte* scratch) {
+    pack_rows(weight, expert, panel * kPanelRows, out, scratch);
   };
   const auto release = [weight](int64_t expert, int64_t first, int64_t end) {
     weight.release(expert, first * kPanelRows, std::min(end * kPanelRows, weight.rows) - first * kPanelRows);
   };
-  memory_ = SpreadMemory::make(workspace, experts_, panels_, panel_bytes_, {write, release});
+  if (!pooled) memory_ = SpreadMemory::make(workspace, experts_, panels_, panel_bytes_of(weight), {write, release});
+  if (workspace.expert_pool) evict_files(weight);
 }
 
 }  // namespace conclave::cpu

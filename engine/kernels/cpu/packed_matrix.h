@@ -7,10 +7,15 @@
 
 namespace conclave::cpu {
 
+size_t panel_bytes_of(const Tensor& weight);
+// Makes a panel of the rows from `first` on. `scratch` has room for another.
+void pack_rows(const Tensor& weight, int64_t expert, int64_t first, std::byte* out, std::byte* scratch);
+
 // A Linear, in panels. It is as large as in the file, whose pages it gives back as it goes.
 class PackedMatrix {
  public:
-  PackedMatrix(const Linear& linear, Workspace& workspace);
+  // If `pooled`, the panels are the ExpertPool's, and this has none.
+  PackedMatrix(const Linear& linear, Workspace& workspace, bool pooled = false);
 
   int64_t rows() const { return rows_; }
   int64_t columns() const { return columns_; }
@@ -34,7 +39,6 @@ class PackedMatrix {
  private:
   const ProductKernels* kernels_;
   int64_t rows_, columns_, experts_, panels_, blocks_;
-  size_t panel_bytes_;
   std::shared_ptr<SpreadMemory> memory_;
   std::vector<float> bias_;  // Padded to whole panels, or one panel of zeros.
 };

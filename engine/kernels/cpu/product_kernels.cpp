@@ -25,8 +25,10 @@ class ProjectAdd {
     const int64_t panels = down_.matrix().panels();
     const int64_t workers = workspace_.pool.size(), rounds = divide_up(panels, workers * longest_run(assignment));
     const int64_t tasks = std::min(workers * std::max(rounds, kLeastTasksEach), panels);
-    workspace_.pool.run(tasks, [&](int64_t task, int worker) {
-      add_panels(call, assignment, panels * task / tasks, panels * (task + 1) / tasks, worker);
+    down_.for_each_wave(assignment, [&](std::span<const Assignment::Group> groups) {
+      workspace_.pool.run(tasks, [&](int64_t task, int worker) {
+        add_panels(call, assignment, groups, panels * task / tasks, panels * (task + 1) / tasks, worker);
+      });
     });
   }
 
@@ -41,11 +43,13 @@ class ProjectAdd {
     return assignment.groups.size() > 1 || assignment.tokens >= 16 ? 16 : 1;
   }
 
-  void add_panels(const Call& call, const Assignment& assignment, int64_t first, int64_t last, int worker) const {
+  // The sums start with the first of the groups, and are finished after the last.
+  void add_panels(const Call& call, const Assignment& assignment, std::span<const Assignment::Group> groups,
+                  int64_t first, int64_t last, int worker) const {
     const int64_t tokens = assignment.tokens, width = down_.matrix().rows(), span = (last - first) * kPanelRows;
     float* const sums = workspace_.between.as<float>() + first * kPanelRows * tokens;  // [tokens, span]
-    std::fill_n(sums, tokens * span, 0);
-    for (const Assignment::Group& group : assignment.groups) {
+    if (groups.begin() == assignment.groups.begin()) std::fill_n(sums, tokens * span, 0);
+    for (const Assignment::Group& group : groups) {
       float weights[kMaxGroupRows];
       for (int i = 0; i < group.count; ++i) {
         weights[i] = top_k_ ? call.in[3].floats()[group.tokens[i] * top_k_ + group.rows[i] / tokens] : 1;
@@ -58,6 +62,7 @@ class ProjectAdd {
         }
       }
     }
+    if (groups.end() != assignment.groups.end()) return;
     const int64_t columns = std::min(span, width - first * kPanelRows);
     for (int64_t t = 0; t < tokens; ++t) {
       const int64_t at = t * width + first * kPanelRows;

@@ -16,9 +16,12 @@ Projection::Projection(std::initializer_list<const Linear*> linears, Workspace& 
     : workspace_(&workspace), top_k_(top_k), input_per_slot_(input_per_slot) {
   size_t input_bytes = 0;
   std::vector<int64_t> panels;
+  const bool pooled = top_k > 0 && workspace.expert_pool;
+  std::vector<Tensor> on_disk;
   for (const Linear* linear : linears) {
     if (!linear) continue;
-    const PackedMatrix& added = matrices_.emplace_back(*linear, workspace);
+    const PackedMatrix& added = matrices_.emplace_back(*linear, workspace, pooled);
+    if (pooled) on_disk.push_back(linear->weight);
     panels.push_back(added.panels());
     size_t twin = 0;
     while (matrices_[twin].kernels().prepare != added.kernels().prepare) ++twin;
@@ -26,6 +29,7 @@ Projection::Projection(std::initializer_list<const Linear*> linears, Workspace& 
     input_offsets_.push_back(shares ? input_offsets_[twin] : input_bytes);
     if (!shares) input_bytes += round_up(max_tokens * (input_per_slot ? top_k : 1) * added.input_bytes(), 64);
   }
+  if (pooled) pooled_ = &workspace.expert_pool->add(std::move(on_disk), top_k, input_per_slot);
   first_panels_ = SpreadLoop(workspace.pool, std::span(panels).first(1));
   all_panels_ = SpreadLoop(workspace.pool, panels);
   workspace.inputs.reserve(input_bytes);
@@ -57,7 +61,11 @@ Assignment Projection::prepare_heads(const Buffer& x) const {
 }
 
 Assignment Projection::with_weights(Assignment assignment) const {
-  for (const PackedMatrix& weights : matrices_) weights.expect(assignment);
+  if (pooled_) {
+    workspace_->expert_pool->begin(*pooled_, assignment);
+  } else {
+    for (const PackedMatrix& weights : matrices_) weights.expect(assignment);
+  }
   return assignment;
 }
 
@@ -66,7 +74,9 @@ float* Projection::multiply(size_t index, const Assignment::Group& group, int64_
   const PackedMatrix& weights = matrices_[index];
   std::byte* scratch = workspace_->own[worker].as<std::byte>();
   float* results = reinterpret_cast<float*>(scratch + kUnpackBytes) + index * kResultFloats;
-  weights.kernels().multiply({.panel = weights.panel(group.expert, panel, worker),
+  const std::byte* packed =
+      pooled_ ? ExpertPool::panel(*pooled_, index, group.expert, panel) : weights.panel(group.expert, panel, worker);
+  weights.kernels().multiply({.panel = packed,
                               .blocks = weights.blocks(),
                               .bias = weights.bias(group.expert, panel),
                               .inputs = workspace_->inputs.as<std::byte>() + input_offsets_[index],
@@ -89,10 +99,12 @@ void Projection::scatter(const float* results, int count, int64_t panel, const T
 }
 
 void Projection::project(const Assignment& assignment, std::initializer_list<float*> outs) const {
-  all_panels_.run(std::ssize(assignment.groups), [&](const PanelTask& at, int worker) {
-    const Assignment::Group& group = assignment.groups[at.group];
-    const Target place = target(at.matrix, group, at.panel, outs.begin()[at.matrix]);
-    scatter(multiply(at.matrix, group, at.panel, place, worker), group.count, at.panel, place);
+  for_each_wave(assignment, [&](std::span<const Assignment::Group> groups) {
+    all_panels_.run(std::ssize(groups), [&](const PanelTask& at, int worker) {
+      const Assignment::Group& group = groups[at.group];
+      const Target place = target(at.matrix, group, at.panel, outs.begin()[at.matrix]);
+      scatter(multiply(at.matrix, group, at.panel, place, worker), group.count, at.panel, place);
+    });
   });
 }
 

@@ -7,6 +7,7 @@
 
 #include "engine/graph/backend.h"
 #include "engine/kernels/cpu/assignment.h"
+#include "engine/kernels/cpu/expert_pool.h"
 #include "engine/kernels/cpu/packed_matrix.h"
 
 namespace conclave::cpu {
@@ -31,11 +32,26 @@ class Projection {
   Assignment prepare(const Buffer& x, const int32_t* ids = nullptr) const;
   Assignment prepare_heads(const Buffer& x) const;
 
+  // Calls work(groups) for runs of the assignment's groups, in order, as their experts are in memory. That is once,
+  // unless they come from disk.
+  template <class Work>
+  void for_each_wave(const Assignment& assignment, const Work& work) const {
+    if (!pooled_) return work(assignment.groups);
+    std::span left = assignment.groups, wave = workspace_->expert_pool->next(left);
+    do {
+      work(wave);
+      left = left.subspan(wave.size());
+      wave = workspace_->expert_pool->next(left);
+    } while (!left.empty());
+  }
+
   // Calls task(group, panel, worker) for each group and each panel of the first matrix, mostly on the panel's node.
   template <class Task>
   void for_each_panel(const Assignment& assignment, const Task& task) const {
-    first_panels_.run(std::ssize(assignment.groups),
-                      [&](const PanelTask& at, int worker) { task(assignment.groups[at.group], at.panel, worker); });
+    for_each_wave(assignment, [&](std::span<const Assignment::Group> groups) {
+      first_panels_.run(std::ssize(groups),
+                        [&](const PanelTask& at, int worker) { task(groups[at.group], at.panel, worker); });
+    });
   }
 
   // A group's results for one panel, as [count, kPanelRows]. They lie in the worker's scratch, one place to a matrix.
@@ -59,7 +75,8 @@ class Projection {
   int top_k_;
   bool input_per_slot_;
   std::vector<PackedMatrix> matrices_;
-  std::vector<size_t> input_offsets_;  // For each matrix; equal where two share their input.
+  ExpertPool::Product* pooled_ = nullptr;  // If that has their panels.
+  std::vector<size_t> input_offsets_;      // For each matrix; equal where two share their input.
   SpreadLoop first_panels_, all_panels_;
 };
 

@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "engine/core/arithmetic.h"
+#include "engine/kernels/cpu/expert_pool.h"
 #include "engine/kernels/cpu/kernels.h"
 #include "engine/kernels/cpu/turns.h"
 
@@ -29,6 +30,15 @@ Kernel elementwise(Workspace& workspace, Combine combine) {
 }  // namespace
 
 Kernel build(const ops::Embed& op, Workspace& workspace, const Sizes&) {
+  // Few of the table's rows are used, so its memory serves experts better.
+  if (workspace.expert_pool) {
+    return [table = op.table, &pool = *workspace.expert_pool](const Call& call) {
+      for (float* out = call.out[0].floats(); const Row& row : call.step.rows) {
+        pool.loader()->read_row(table, row.token).decode_row(0, 0, out);
+        out += table.columns;
+      }
+    };
+  }
   return [table = op.table, &workspace](const Call& call) {
     workspace.pool.run(std::ssize(call.step.rows), [&](int64_t t, int) {
       table.decode_row(0, call.step.rows[t].token, call.out[0].floats() + t * table.columns);

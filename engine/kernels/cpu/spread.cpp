@@ -27,7 +27,7 @@ std::shared_ptr<SpreadMemory> SpreadMemory::make(Workspace& workspace, int64_t e
     if (end > first) memory->parts_.push_back({first, end, arena.allocate(experts * (end - first) * panel_bytes)});
   }
   for (Scratch& scratch : workspace.packing) scratch.reserve(2 * panel_bytes);
-  if (workspace.defers_packing) {
+  if (workspace.defers_packing && !workspace.expert_pool) {
     // Every token needs the dense ones.
     workspace.deferred.insert(experts == 1 ? workspace.deferred.begin() : workspace.deferred.end(), memory);
   } else {

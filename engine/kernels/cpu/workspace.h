@@ -23,6 +23,7 @@ class Scratch {
   Memory memory_;
 };
 
+class ExpertPool;
 class SpreadMemory;
 
 // What all of a backend's kernels share.
@@ -49,6 +50,7 @@ struct Workspace {
   std::vector<Scratch> packing;  // For each worker, two panels.
   bool defers_packing = false;
   std::vector<std::shared_ptr<SpreadMemory>> deferred;  // Matrices that may still lack panels.
+  std::shared_ptr<ExpertPool> expert_pool;              // Only where routed experts do not all fit in memory.
 };
 
 }  // namespace conclave::cpu
