@@ -10,6 +10,12 @@ namespace {
 
 constexpr size_t kAlignment = MappedFile::kReadAlignment;
 
+// A disk takes only so many separate pages in one request, so a large buffer must be of whole huge pages.
+size_t buffer_size_for(size_t bytes) {
+  constexpr size_t kHugePage = 2 << 20;
+  return bytes > kHugePage / 4 ? round_up(bytes, kHugePage) : bytes;
+}
+
 // Null for bytes that lie in memory.
 const MappedFile* file_with(const Slice& slice, const std::byte* byte) {
   for (const std::shared_ptr<const MappedFile>& file : slice.files) {
@@ -74,7 +80,7 @@ void RowReader::find_ranges(std::span<const Tensor> tensors, Rows rows) {
 
 std::span<const Tensor> RowReader::read(std::span<const Tensor> tensors, Rows rows) {
   find_ranges(tensors, rows);
-  if (bytes_read_ > buffer_.size()) buffer_ = Memory(bytes_read_);
+  if (bytes_read_ > buffer_.size()) buffer_ = Memory(buffer_size_for(bytes_read_));
   std::byte* out = buffer_.data();
   auto part = parts_.begin();
   for (const auto [file, begin, end] : ranges_) {
@@ -92,7 +98,7 @@ std::span<const Tensor> RowReader::read(std::span<const Tensor> tensors, Rows ro
 size_t RowReader::buffer_bytes(std::span<const Tensor> tensors, Rows rows) {
   RowReader reader;
   reader.find_ranges(tensors, rows);
-  return reader.bytes_read_;
+  return buffer_size_for(reader.bytes_read_);
 }
 
 }  // namespace conclave

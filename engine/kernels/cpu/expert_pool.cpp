@@ -10,7 +10,7 @@ namespace {
 
 constexpr int64_t kUnwanted = -1;
 // What an expert's rate of use keeps of its past with each token.
-const double kKeptByToken = getenv("KEPT") ? atof(getenv("KEPT")) : 0.9;
+constexpr double kKeptByToken = 0.97;
 // An expert that a step's tokens should choose this often is read before the router has spoken.
 constexpr double kUsesToReadAhead = 3;
 
