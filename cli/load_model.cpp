@@ -57,7 +57,11 @@ void check_cache_types(const std::string& keys, const std::string& values) {
 
 std::string summarize(const EngineInfo& info) {
   const std::string threads = fmt::format(" with {} thread{}", info.threads, info.threads == 1 ? "" : "s");
-  const std::string places = info.expert_places.empty() ? "" : fmt::format(" (experts: {})", info.expert_places);
+  std::string places = info.expert_places.empty() ? "" : fmt::format(" (experts: {})", info.expert_places);
+  if (info.disk) {
+    places += fmt::format(", streaming experts from disk ({} of {} fit in memory)", info.disk->experts_in_memory,
+                          info.disk->experts);
+  }
   return fmt::format("{} {}, {}, on {}{}{}, context {}", info.architecture, info.format,
                      format_bytes(info.weight_bytes), info.backend, info.on_gpu ? "" : threads, places, info.context);
 }

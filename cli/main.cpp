@@ -103,6 +103,9 @@ CLI::Option* add_kernel_flags(CLI::App& command, EngineOptions& engine) {
     throw CLI::Success();
   };
   command.add_flag_callback("--list-devices", list_and_leave, "Only do what the command `devices` does");
+  command.add_option("--memory", engine.memory, "The most of the host's to use; experts beyond it stay on disk")
+      ->transform(CLI::AsSizeValue(false))
+      ->option_text("SIZE");
   command
       .add_option("--gpu-memory", engine.gpu_memory,
                   "The most to use of each GPU, such as 10GiB; default: all that is free")

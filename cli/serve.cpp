@@ -9,11 +9,11 @@ namespace conclave::cli {
 namespace {
 
 void log_plan(const EngineInfo& info, const Request& defaults) {
-  const uint64_t total = info.weight_bytes + info.work_bytes + info.cache_bytes + info.window_bytes + info.state_bytes;
-  std::string memory =
-      fmt::format("memory: up to {} of {} available: weights {}, a step {}, cache {}", format_bytes(total),
-                  format_bytes(info.available_bytes), format_bytes(info.weight_bytes), format_bytes(info.work_bytes),
-                  format_bytes(info.cache_bytes));
+  const uint64_t weights = info.disk ? info.disk->dense_bytes + info.disk->pool_bytes : info.weight_bytes;
+  const uint64_t total = weights + info.work_bytes + info.cache_bytes + info.window_bytes + info.state_bytes;
+  std::string memory = fmt::format("memory: up to {} of {} available: weights {}, a step {}, cache {}",
+                                   format_bytes(total), format_bytes(info.available_bytes), format_bytes(weights),
+                                   format_bytes(info.work_bytes), format_bytes(info.cache_bytes));
   std::string cache = fmt::format("cache: {} tokens in {}", info.cache_tokens, info.cache_format);
   if (info.window_bytes) memory += ", windows " + format_bytes(info.window_bytes);
   if (info.state_bytes) memory += ", recurrent state " + format_bytes(info.state_bytes);

@@ -72,6 +72,8 @@ void add_work(Exposition& out, const EngineStats& stats) {
   out.counter("decode_seconds_total", stats.decode_seconds, "Time spent on tokens of replies.");
   out.counter("draft_tokens_total", stats.drafted_tokens, "Tokens that speculation proposed.");
   out.counter("accepted_draft_tokens_total", stats.accepted_drafts, "Proposed tokens that were right.");
+  out.counter("disk_read_bytes_total", stats.disk.bytes, "Bytes read for weights that do not fit in memory.");
+  out.counter("disk_wait_seconds_total", stats.disk.waited_seconds, "Time that steps waited for experts to be read.");
 }
 
 void add_cache(Exposition& out, const EngineStats& stats, const EngineInfo& info) {

@@ -5,6 +5,7 @@
 #include "engine/core/mapped_file.h"
 #include "engine/models/model.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/disk_fit.h"
 #include "engine/runtime/placed_model.h"
 #include "engine/runtime/repeat_drafter.h"
 #include "engine/runtime/step_loop.h"
@@ -81,6 +82,7 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
   Limits limits{};
   StateKinds kinds;
   std::function<bool()> load_more;
+  std::function<DiskUse()> disk_use;
   use_device(options.device, threads, options.notice, [&](ChosenDevice device) {
     std::unique_ptr<Backend>& backend = device.backend;
     const bool on_gpu = backend->free_device_bytes().has_value();  // Throws if the device is missing.
@@ -97,6 +99,7 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
                     .expert_places = describe_places(placement, device.name),
                     .parameters = checkpoint.parameters(),
                     .weight_bytes = checkpoint.bytes(),
+                    .disk = fit.disk,
                     .vocabulary_size = model.vocabulary_size,
                     .routed_layers = kinds.routed_layers,
                     .active_experts = kinds.top_k,
@@ -117,11 +120,13 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
                     .threads = threads,
                     .synthetic = checkpoint.synthetic,
                     .device_bytes_per_second = backend->device_bytes_per_second()};
+    disk_use = keep_on_disk(*backend, fit.disk);
     load_more = options.early_start ? defer_loading(*backend) : nullptr;
     placed.emplace(std::move(placement), *backend, device.name, capacity, settled);
     parts_->backend = std::move(backend);
   });
-  parts_->loop = std::make_unique<StepLoop>(std::move(*placed).finish(), limits, kinds.experts, std::move(load_more));
+  parts_->loop = std::make_unique<StepLoop>(std::move(*placed).finish(), limits, kinds.experts, std::move(load_more),
+                                            std::move(disk_use));
 }
 
 Engine::~Engine() = default;

@@ -8,12 +8,15 @@
 #include "engine/core/error.h"
 #include "engine/core/machine.h"
 #include "engine/runtime/budget.h"
+#include "engine/runtime/disk_fit.h"
 
 namespace conclave {
 namespace {
 
 constexpr int64_t kDraftRows = 2 * kLongestDraft;
 constexpr int64_t kMostScoredRows = 1024;
+
+uint64_t host_memory(std::optional<uint64_t> limit) { return std::min(available_memory(), limit.value_or(UINT64_MAX)); }
 
 // Without a pool of their own, windowed layers have as many pages as the rest.
 Sizes capacity_of(const Limits& limits) {
@@ -120,9 +123,7 @@ uint64_t device_bytes(const Graph& graph, const Backend& backend, const Limits& 
 }
 
 // The rest is for the values of a step, on their way and in the shard.
-uint64_t host_room_for_experts(std::optional<uint64_t> limit) {
-  return std::min(available_memory(), limit.value_or(UINT64_MAX)) / 8 * 7;
-}
+uint64_t host_room_for_experts(std::optional<uint64_t> limit) { return host_memory(limit) / 8 * 7; }
 
 CacheFormat cache_format_named(std::string_view name) {
   for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {
@@ -133,7 +134,12 @@ CacheFormat cache_format_named(std::string_view name) {
 
 Fit fit_to_memory(const Graph& graph, Backend& backend, const Demand& demand) {
   const std::optional<uint64_t> free = demand.device_bytes ? demand.device_bytes : backend.free_device_bytes();
-  if (!free) return fit_step(graph, backend, demand, demand.step_tokens.value_or(kHostStepTokens), available_memory());
+  if (!free) {
+    return fit_to_host(graph, backend, demand, host_memory(demand.host_bytes),
+                       [&](const Demand& whole, uint64_t bytes) {
+                         return fit_step(graph, backend, whole, whole.step_tokens.value_or(kHostStepTokens), bytes);
+                       });
+  }
   for (int64_t step_tokens = demand.step_tokens.value_or(kDeviceStepTokens);; step_tokens /= 2) {
     try {
       return fit_step(graph, backend, demand, step_tokens, *free);

@@ -2,6 +2,7 @@
 
 #include <optional>
 
+#include "engine/core/disk_use.h"
 #include "engine/graph/backend.h"
 #include "engine/graph/graph.h"
 #include "engine/graph/memory_plan.h"
@@ -23,6 +24,8 @@ struct Demand {
   int64_t cache_tokens = 0;  // Zero leaves it to the budget.
   bool speculation = false;
   std::optional<uint64_t> device_bytes;  // In place of what a GPU has free.
+  std::optional<uint64_t> host_bytes;    // The most to use of what the host has available.
+  bool in_files = false;                 // Whether the weights can be read again, so that some may stay on disk.
 };
 
 struct Fit {
@@ -30,6 +33,7 @@ struct Fit {
   int64_t context;  // For each request.
   MemoryPlan memory;
   uint64_t available_bytes;
+  std::optional<DiskFit> disk;
 };
 
 // Throws, with the names of the formats, if there is none of this name.

@@ -5,6 +5,7 @@
 #include "engine/core/error.h"
 #include "engine/models/model.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/disk_fit.h"
 #include "engine/runtime/placed_model.h"
 
 namespace conclave {
@@ -35,6 +36,7 @@ LogitReader::LogitReader(const EngineOptions& options, const Checkpoint& checkpo
     capacity_ = limits.capacity();
     capacity_.outputs = std::min(capacity_.outputs, kMostOutputs);
     pages_.resize(limits.pages);
+    keep_on_disk(*device.backend, placement.fit.disk);
     placed.emplace(std::move(placement), *device.backend, device.name, capacity_, settled);
     backend_ = std::move(device.backend);
   });

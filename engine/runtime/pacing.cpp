@@ -10,23 +10,30 @@ namespace {
 constexpr double kSecondsAlone = 4;          // What a cancellation or a new request may have to wait.
 constexpr double kSecondsForAmpleRows = 16;  // The same, on a machine so slow that shorter steps would slow it further.
 constexpr double kSecondsBesideReplies = 0.05;
+constexpr double kBearableWait = 0.1;  // For the disk, as a share of a step.
 
 constexpr int kStepsPerPlainStep = 48;  // The yardstick drifts as the context grows.
 constexpr double kLeastGain = 1.05;
 
 }  // namespace
 
-void ChunkPacer::note(int64_t rows, double seconds) {
+void ChunkPacer::note(int64_t rows, double seconds, double waited) {
   if (rows < least_rows_ / 2) return;
-  const double measured = seconds / rows;
+  const double measured = std::max(seconds - waited, seconds / 1000) / rows;
+  if (waited > kBearableWait * seconds) {
+    rows_for_disk_ = std::min(std::max(rows_for_disk_, round_up(seconds / measured, 64)), most_rows_for_disk_);
+  } else {
+    rows_for_disk_ = std::min(rows_for_disk_, rows * 7 / 8 / 64 * 64);
+  }
   seconds_per_row_ = seconds_per_row_ > 0 ? (seconds_per_row_ + measured) / 2 : measured;
 }
 
 Scheduler::Chunk ChunkPacer::chunk() const {
-  if (seconds_per_row_ == 0) return {ample_rows_, least_rows_};
+  const int64_t least_rows = std::max(least_rows_, rows_for_disk_);
+  if (seconds_per_row_ == 0) return {std::max(ample_rows_, least_rows), least_rows};
   const auto rows_in = [&](double seconds) {
     const int64_t rows = std::min(seconds / seconds_per_row_, 1e9);
-    return std::max(rows / 64 * 64, least_rows_);
+    return std::max(rows / 64 * 64, least_rows);
   };
   return {std::max(rows_in(kSecondsAlone), std::min(rows_in(kSecondsForAmpleRows), ample_rows_)),
           rows_in(kSecondsBesideReplies)};

@@ -13,14 +13,22 @@ namespace conclave {
 class ChunkPacer {
  public:
   // Experts share a chunk's rows among them, so it takes more rows to make up for reading the weights.
-  explicit ChunkPacer(bool has_experts) : least_rows_(has_experts ? 256 : 64), ample_rows_(has_experts ? 1024 : 512) {}
+  // Where they come from disk, chunks may grow to `most_rows_for_disk` to make up for that.
+  explicit ChunkPacer(bool has_experts, int64_t most_rows_for_disk = 0)
+      : least_rows_(has_experts ? 256 : 64),
+        ample_rows_(has_experts ? 1024 : 512),
+        most_rows_for_disk_(most_rows_for_disk),
+        rows_for_disk_(most_rows_for_disk) {}
 
-  void note(int64_t rows, double seconds);
+  // `waited` is the part of the time that went on waiting for the disk.
+  void note(int64_t rows, double seconds, double waited = 0);
   Scheduler::Chunk chunk() const;
 
  private:
   int64_t least_rows_;
-  int64_t ample_rows_;          // Enough for nearly the full rate.
+  int64_t ample_rows_;  // Enough for nearly the full rate.
+  int64_t most_rows_for_disk_;
+  int64_t rows_for_disk_;       // Whose arithmetic hides the reads. A chunk of fewer would take nearly as long.
   double seconds_per_row_ = 0;  // Zero until a chunk has been timed.
 };
 

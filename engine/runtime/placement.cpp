@@ -270,8 +270,9 @@ EngineOptions with_threads(EngineOptions options) {
 
 PlacementOrder order_for_serving(const Checkpoint& checkpoint, const Model& model, const EngineOptions& options,
                                  std::vector<std::string> other_gpus) {
-  const Demand demand{checkpoint.bytes(), model.config.context_length, options.context,    options.step_tokens,
-                      options.parallel,   options.cache_tokens,        options.speculation};
+  const Demand demand{checkpoint.bytes(), model.config.context_length, options.context,     options.step_tokens,
+                      options.parallel,   options.cache_tokens,        options.speculation, {},
+                      options.memory,     !checkpoint.synthetic};
   return {model.graph, model.config.layers,  {cache_format_named(options.cache_format), true}, demand,
           options,     std::move(other_gpus)};
 }

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "engine/core/disk_use.h"
+
 namespace conclave {
 
 // Of times, in seconds.
@@ -46,6 +48,7 @@ struct EngineStats {
   int64_t accepted_drafts = 0;
   double prompt_seconds = 0;  // A step that has both kinds of rows is shared out by their numbers.
   double decode_seconds = 0;
+  DiskUse disk;
 
   Histogram queue_time;           // From a request's arrival to its first step.
   Histogram time_to_first_token;  // From its arrival.

@@ -40,12 +40,14 @@ struct StepLoop::Desk {
   std::vector<uint64_t> expert_tokens;
 };
 
-StepLoop::StepLoop(Executable executable, const Limits& limits, int64_t experts, std::function<bool()> load_more)
+StepLoop::StepLoop(Executable executable, const Limits& limits, int64_t experts, std::function<bool()> load_more,
+                   std::function<DiskUse()> disk_use)
     : executable_(std::move(executable)),
       load_more_(std::move(load_more)),
+      disk_use_(std::move(disk_use)),
       limits_(limits),
       scheduler_(limits),
-      chunk_pacer_(experts > 0),
+      chunk_pacer_(experts > 0, disk_use_ ? limits.step_tokens : 0),
       draft_pacer_(limits.recurrent),
       stats_{.experts = experts},
       desk_(std::make_shared<Desk>()) {
@@ -314,10 +316,11 @@ void StepLoop::account(const Batch& batch, double seconds) {
     if (!part.generating) prompt_rows += part.rows;
     longest_run = std::max<int64_t>(longest_run, part.rows);
   }
+  const DiskUse before = disk_use_ ? std::exchange(stats_.disk, disk_use_()) : DiskUse();
   if (load_more_) {
     // The step may have loaded experts, so its time says nothing about later ones.
   } else if (prompt_rows > 0) {
-    chunk_pacer_.note(rows, seconds);
+    chunk_pacer_.note(rows, seconds, stats_.disk.waited_seconds - before.waited_seconds);
   } else {
     draft_pacer_.note(std::ssize(batch.parts), rows, longest_run, seconds);
   }

@@ -26,8 +26,10 @@ class StepLoop {
     std::unique_ptr<Drafter> drafter;  // May be null.
   };
 
-  // `experts` is the most that a layer has. `load_more` is called between steps until it gives false.
-  StepLoop(Executable executable, const Limits& limits, int64_t experts = 0, std::function<bool()> load_more = nullptr);
+  // `experts` is the most that a layer has. `load_more` is called between steps until it gives false. `disk_use` is
+  // given if some weights stay on disk.
+  StepLoop(Executable executable, const Limits& limits, int64_t experts = 0, std::function<bool()> load_more = nullptr,
+           std::function<DiskUse()> disk_use = nullptr);
   ~StepLoop();
 
   // Takes the jobs, which all arrive before the same step.
@@ -66,6 +68,7 @@ class StepLoop {
 
   Executable executable_;
   std::function<bool()> load_more_;  // Null once the whole model is loaded.
+  std::function<DiskUse()> disk_use_;
   Limits limits_;
   Scheduler scheduler_;
   ChunkPacer chunk_pacer_;

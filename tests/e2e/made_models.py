@@ -102,8 +102,8 @@ def thinking_model(folder):
     return reciting_model(folder, [*thought, "<|start|>", "final", "<|message|>", "Done", *" 😀".encode()])
 
 
-def many_experts_model(folder, layers, experts):
-    """A Mixtral whose layers add nothing."""
+def many_experts_model(folder, layers, experts, weights=np.zeros):
+    """A Mixtral whose layers add nothing, unless `weights` makes tensors of other values."""
     model = copy_model(folder)
     width, vocabulary = 32, json.loads((model / "config.json").read_text())["vocab_size"]
     shapes = {"model.embed_tokens": (vocabulary, width), "lm_head": (vocabulary, width), "model.norm": (width,)}
@@ -113,7 +113,7 @@ def many_experts_model(folder, layers, experts):
         shapes[f"{layer}.block_sparse_moe.gate"] = (experts, width)
         for expert in range(experts):
             shapes |= {f"{layer}.block_sparse_moe.experts.{expert}.w{part}": (width, width) for part in "123"}
-    tensors = {f"{name}.weight": np.zeros(shape) for name, shape in shapes.items()}
+    tensors = {f"{name}.weight": weights(shape) for name, shape in shapes.items()}
     write_safetensors(model / "model.safetensors", tensors)
     sizes = {"hidden_size": width, "intermediate_size": width, "head_dim": width, "num_local_experts": experts}
     edit_json(model / "config.json", **sizes, num_hidden_layers=layers, num_attention_heads=1, num_key_value_heads=1)

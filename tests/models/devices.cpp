@@ -7,7 +7,7 @@ namespace conclave::testing {
 std::vector<Device> devices() {
   const auto from_disk = [] {
     auto backend = std::make_unique<CpuBackend>(2);
-    backend->limit_expert_memory(0);
+    backend->limit_expert_memory(1 << 30);
     return backend;
   };
   return {

@@ -380,6 +380,21 @@ TEST(ChunkPacer, SizesChunksByTimeAboveAFloor) {
   EXPECT_THAT(after(true, 30'001), ::testing::FieldsAre(120'000, 1472));
 }
 
+TEST(ChunkPacer, TakesAsManyRowsAsHideTheDisk) {
+  const auto settled = [](double reading_seconds) {
+    ChunkPacer pacer(true, 4096);
+    for (int step = 0; step < 40; ++step) {
+      const int64_t rows = pacer.chunk().beside_replies;
+      const double computing = rows / 100.0, seconds = std::max(computing, reading_seconds);
+      pacer.note(rows, seconds, seconds - computing);
+    }
+    return pacer.chunk();
+  };
+  EXPECT_THAT(settled(100), ::testing::FieldsAre(4096, 4096));
+  EXPECT_NEAR(settled(20).alone, 2000, 400);
+  EXPECT_THAT(settled(1), ::testing::FieldsAre(1024, 256));
+}
+
 TEST(DraftPacer, DraftsWhatPaysAtTheMeasuredCost) {
   const auto length = [](double row_cost, float chance) {
     DraftPacer pacer(false);

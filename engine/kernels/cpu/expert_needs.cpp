@@ -10,8 +10,8 @@ namespace conclave::cpu {
 namespace {
 
 // Large enough for a disk's full rate, and small enough that several readers share even one expert.
-const size_t kPieceBytes = (getenv("PIECE") ? atoi(getenv("PIECE")) : 2) << 20;
-const int kMostReaders = getenv("READERS") ? atoi(getenv("READERS")) : 8;
+constexpr size_t kPieceBytes = 2 << 20;
+constexpr int kMostReaders = 8;
 constexpr int64_t kLeastSlots = 2;
 
 uint64_t bytes_of(std::span<const PoolLayout::Shelf> shelves) {
