@@ -2,11 +2,10 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/core/error.h"
-#include "engine/core/machine.h"
 #include "engine/ranks/parcels.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/disk_fit.h"
 #include "engine/runtime/expert_shard.h"
-#include "engine/runtime/fit.h"
 
 namespace conclave::ranks {
 namespace {
@@ -16,7 +15,13 @@ struct Loaded {
   std::unique_ptr<Backend> backend;
   std::unique_ptr<ExpertShard> shard;
   int64_t most_rows = 0;
+  bool uses_disk = false;
 };
+
+void check_room(uint64_t needed, uint64_t room, std::string_view kind) {
+  if (needed <= room) return;
+  fail("its experts need {:.2f} GiB of {}, and {:.2f} GiB is left for them", gibibytes(needed), kind, gibibytes(room));
+}
 
 Loaded load_on(std::unique_ptr<Backend> backend, const Share& share) {
   const EngineOptions& options = share.options;
@@ -24,17 +29,19 @@ Loaded load_on(std::unique_ptr<Backend> backend, const Share& share) {
   const std::optional<uint64_t> free = backend->free_device_bytes();
   const Sizes capacity{.tokens = options.step_tokens.value_or(free ? kDeviceStepTokens : kHostStepTokens)};
   const Graph graph = ExpertShard::plan(*backend, share.layers, share.held, fusion).graph;
-  const std::optional<DeviceCost> cost = backend->device_cost(graph, capacity);
-  const uint64_t needed =
-      (cost ? with_reserve(cost->bytes) : share.expert_bytes) + plan_memory(graph, *backend, capacity).arena_bytes;
-  const uint64_t available =
-      free ? std::min(*free, options.gpu_memory.value_or(*free)) : options.memory.value_or(available_memory());
-  if (needed > available) {
-    fail("its experts need {:.2f} GiB of {}memory, and {:.2f} GiB is available", gibibytes(needed), free ? "GPU " : "",
-         gibibytes(available));
+  std::optional<DiskFit> disk;
+  if (free) {
+    const uint64_t needed =
+        with_reserve(backend->device_cost(graph, capacity)->bytes) + plan_memory(graph, *backend, capacity).arena_bytes;
+    check_room(needed, std::min(*free, options.gpu_memory.value_or(*free)), "GPU memory");
+  } else if (const uint64_t room = host_room_for_experts(options.memory); share.expert_bytes > room && share.in_files) {
+    disk = fit_experts(graph, room);
+    keep_on_disk(*backend, disk);
+  } else {
+    check_room(share.expert_bytes, room, "memory");
   }
   auto shard = std::make_unique<ExpertShard>(*backend, share.layers, share.held, capacity.tokens, fusion);
-  return {std::move(backend), std::move(shard), capacity.tokens};
+  return {std::move(backend), std::move(shard), capacity.tokens, disk.has_value()};
 }
 
 Loaded load(const Share& share) {
@@ -48,8 +55,9 @@ Loaded load(const Share& share) {
              [&](ChosenDevice device) { loaded = load_on(std::move(device.backend), share); });
   if (!options.notice) return loaded;
   const std::string threads = fmt::format(" with {} thread{}", options.threads, options.threads == 1 ? "" : "s");
-  options.notice(fmt::format("{} of each layer's {} experts, {:.2f} GiB, on {}{}", share.held[0].size(),
-                             share.layers[0].count(), gibibytes(share.expert_bytes), loaded.backend->name(),
+  options.notice(fmt::format("{} of each layer's {} experts, {:.2f} GiB{}, on {}{}", share.held[0].size(),
+                             share.layers[0].count(), gibibytes(share.expert_bytes),
+                             loaded.uses_disk ? ", some of it on disk" : "", loaded.backend->name(),
                              loaded.backend->free_device_bytes() ? "" : threads));
   return loaded;
 }

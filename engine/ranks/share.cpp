@@ -29,7 +29,7 @@ uint64_t fingerprint(std::span<const Experts> layers) {
 }  // namespace
 
 Share agree_on_shares(Group& group, const Checkpoint& checkpoint, const EngineOptions& options) {
-  Share share{find_experts(build_model(checkpoint).graph)};
+  Share share{.layers = find_experts(build_model(checkpoint).graph), .in_files = !checkpoint.synthetic};
   uint64_t others_bytes = 0;
   for (const Experts& layer : share.layers) {
     std::vector<int>& held = share.held.emplace_back();

@@ -12,6 +12,7 @@ struct Share {
   std::vector<Experts> layers;         // Whole.
   std::vector<std::vector<int>> held;  // For each of those.
   uint64_t expert_bytes = 0;           // Of those held.
+  bool in_files = false;               // Whether they can be read again.
   EngineOptions options;               // With its part of the host.
 };
 

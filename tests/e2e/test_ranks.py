@@ -11,6 +11,7 @@ import tempfile
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 from harness import (
     BINARY,
@@ -30,7 +31,7 @@ from harness import (
     serving,
     wait_until,
 )
-from made_models import expected
+from made_models import expected, many_experts_model
 
 PLUGIN = Path(BINARY).with_name("libconclave_mpi.so")
 # The job stays on loopback, and spends no time looking for fast networks.
@@ -132,6 +133,16 @@ def test_ranks_with_short_steps_or_no_experts_give_the_same_perplexity(tmp_path)
     assert result.returncode == 0, result.stderr
     assert "no experts to hold" in result.stderr
     assert json.loads(result.stdout)["perplexity"] == pytest.approx(json.loads(output_of(*words))["perplexity"], 1e-3)
+
+
+@needs_mpi
+def test_a_rank_that_is_short_of_memory_reads_its_experts_from_disk(tmp_path):
+    model = many_experts_model(tmp_path, layers=4, experts=128, weights=np.random.default_rng(1).standard_normal)
+    (tmp_path / "story").write_text(expected("mixtral")["text"] * 8)
+    words = ("perplexity", model, "-f", tmp_path / "story", "-t", 1, "-c", 64, "-o", "json")
+    result = run_job(words, (*words, "--memory", "3MiB"))
+    assert "some of it on disk" in result.stderr
+    assert result.stdout == output_of_job(words, words)
 
 
 @needs_mpi
