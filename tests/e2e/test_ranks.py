@@ -186,6 +186,14 @@ def test_the_other_ranks_leave_an_idle_job_whose_first_falls_silent():
 
 
 @needs_mpi
+def test_a_rank_that_never_joins_ends_the_job():
+    words = [*job_of((*BENCH, "--rank-timeout", 1)), ":", "-n", "1", "sleep", str(2 * PATIENCE)]
+    result = subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE, env=job_environment())
+    assert result.returncode != 0
+    assert "MPI has waited for other ranks for 1 s" in result.stderr
+
+
+@needs_mpi
 @pytest.mark.parametrize(
     ("first", "second", "cause"),
     [
