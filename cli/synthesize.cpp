@@ -41,14 +41,22 @@ void add_tokenizer(Metadata& metadata, int64_t size) {
   set("add_bos_token", false);
 }
 
+// The number by which llama.cpp labels a model. Any other is Q4_K_M.
+int64_t file_type(std::string_view main_format) {
+  static const std::map<std::string_view, int64_t> kTypes = {{"IQ2_XXS", 19}, {"IQ2_XS", 20}, {"IQ3_XXS", 23},
+                                                             {"IQ1_S", 24},   {"IQ3_S", 26},  {"IQ2_S", 28},
+                                                             {"IQ1_M", 31},   {"MXFP4", 38}};
+  const auto found = kTypes.find(main_format);
+  return found == kTypes.end() ? 15 : found->second;
+}
+
 }  // namespace
 
 void synthesize(const SynthesizeSettings& settings) {
   Checkpoint checkpoint = settings.model.open();
   add_tokenizer(checkpoint.metadata, build_model(checkpoint).vocabulary_size);
   checkpoint.metadata.set("general.name", settings.model.synthetic + " with random weights");
-  // llama.cpp's numbers for MXFP4_MOE and Q4_K_M, by which it labels a model.
-  checkpoint.metadata.set("general.file_type", int64_t{checkpoint.main_format().name == "MXFP4" ? 38 : 15});
+  checkpoint.metadata.set("general.file_type", file_type(checkpoint.main_format().name));
 
   const std::string& path = settings.output;
   const auto check = [&](bool succeeded) {

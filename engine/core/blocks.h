@@ -11,6 +11,7 @@
 #include <string_view>
 #include <tuple>
 
+#include "engine/core/codebooks.h"
 #include "engine/core/half.h"
 
 namespace conclave::blocks {
@@ -248,7 +249,155 @@ struct FP8 {
   }
 };
 
-using All =
-    std::tuple<F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS, MXFP4, FP8>;
+// What the signs of a codebook format belong to. IQ1's are those of a small shift, which is added to the levels.
+enum class Signs { of_groups, of_entries, with_parity, of_values };
+
+template <class Block>
+constexpr int signed_level(int digit, bool negative) {
+  const int size = level<Block::Book::kLevels>(digit), sign = negative ? -1 : 1;
+  return Block::kShifted ? size + sign : size * sign;
+}
+
+// A block whose values come eight or four at a time from the entries of a codebook. It gives index(e) for each entry,
+// signs(o) for each octet of values, and stored_factor(g) for each group, whose factor is twice that plus one.
+template <class Block, class OwnBook, int kOwnGroup, Signs kOwnSigns>
+struct CodebookBlock {
+  using Book = OwnBook;
+  static constexpr Signs kSigns = kOwnSigns;
+  static constexpr bool kShifted = kSigns < Signs::with_parity;
+  static constexpr int kValues = 256, kGroup = kOwnGroup, kFactorBits = kShifted ? 3 : 4;
+
+  // A CUDA kernel brings its own copy of the entries.
+  constexpr float at(int i, const uint32_t* entries) const {
+    const auto& block = static_cast<const Block&>(*this);
+    const int digit = entries[block.index(i / Book::kDigits)] >> digit_shift(i % Book::kDigits) & 7;
+    const int value = signed_level<Block>(digit, block.signs(i / 8) >> (kShifted ? 0 : i % 8) & 1);
+    return float(scale_of(block)) * (Book::kEighths / 8.0F) * (2 * block.stored_factor(i / kGroup) + 1) * value;
+  }
+  float at(int i) const { return at(i, kEntries<Book>.data()); }
+};
+
+template <class Block>
+concept Codebook = requires {
+  typename Block::Book;
+};
+
+// The eighth sign makes the number of negative ones even.
+constexpr int with_parity(int signs) {
+  const int folded = (signs ^ signs >> 4) & 15;
+  return signs | (0x6996 >> folded & 1) << 7;
+}
+
+// Two halves of a word that has four times seven signs, and then a factor.
+constexpr int octet_signs(const uint16_t* word, int octet) {
+  return with_parity((word[0] | uint32_t{word[1]} << 16) >> 7 * octet & 127);
+}
+
+// Each group has three more bits for each of its indices, then its factor and its sign.
+struct IQ1_S : CodebookBlock<IQ1_S, Iq1Book, 32, Signs::of_groups> {
+  static constexpr std::string_view kName = "IQ1_S";
+  static constexpr int kGgufType = 19;
+  Half scale;
+  uint8_t indices[32];
+  uint16_t groups[8];
+  constexpr int index(int e) const { return indices[e] | (groups[e / 4] >> e % 4 * 3 & 7) << 8; }
+  constexpr int signs(int o) const { return groups[o / 4] >> 15; }
+  constexpr int stored_factor(int g) const { return groups[g] >> 12 & 7; }
+};
+
+// Each entry has a nibble with three more bits of its index, and its sign. Above every four factors lie four bits of
+// the scale.
+struct IQ1_M : CodebookBlock<IQ1_M, Iq1Book, 16, Signs::of_entries> {
+  static constexpr std::string_view kName = "IQ1_M";
+  static constexpr int kGgufType = 29;
+  uint8_t indices[32];
+  uint8_t nibbles[16];
+  uint16_t groups[4];
+  constexpr int index(int e) const { return indices[e] | (nibbles[e / 2] >> e % 2 * 4 & 7) << 8; }
+  constexpr int signs(int o) const { return nibbles[o / 2] >> (o % 2 * 4 + 3) & 1; }
+  constexpr int stored_factor(int g) const { return groups[g / 4] >> g % 4 * 3 & 7; }
+};
+
+struct IQ2_XXS : CodebookBlock<IQ2_XXS, Iq2XxsBook, 32, Signs::with_parity> {
+  static constexpr std::string_view kName = "IQ2_XXS";
+  static constexpr int kGgufType = 16;
+  Half scale;
+  struct {
+    uint8_t indices[4];
+    uint16_t word[2];
+  } units[8];
+  constexpr int index(int e) const { return units[e / 4].indices[e % 4]; }
+  constexpr int signs(int o) const { return octet_signs(units[o / 4].word, o % 4); }
+  constexpr int stored_factor(int g) const { return units[g].word[1] >> 12; }
+};
+
+struct IQ2_XS : CodebookBlock<IQ2_XS, Iq2XsBook, 16, Signs::with_parity> {
+  static constexpr std::string_view kName = "IQ2_XS";
+  static constexpr int kGgufType = 17;
+  Half scale;
+  uint16_t entries[32];
+  uint8_t groups[8];
+  constexpr int index(int e) const { return entries[e] & 511; }
+  constexpr int signs(int o) const { return with_parity(entries[o] >> 9); }
+  constexpr int stored_factor(int g) const { return nibble(groups + g / 2, g % 2, 1); }
+};
+
+struct IQ2_S : CodebookBlock<IQ2_S, Iq2SBook, 16, Signs::of_values> {
+  static constexpr std::string_view kName = "IQ2_S";
+  static constexpr int kGgufType = 22;
+  Half scale;
+  uint8_t indices[32];
+  uint8_t sign_bits[32];
+  uint8_t high_bits[8];
+  uint8_t groups[8];
+  constexpr int index(int e) const { return indices[e] | (high_bits[e / 4] >> e % 4 * 2 & 3) << 8; }
+  constexpr int signs(int o) const { return sign_bits[o]; }
+  constexpr int stored_factor(int g) const { return nibble(groups + g / 2, g % 2, 1); }
+};
+
+struct IQ3_XXS : CodebookBlock<IQ3_XXS, Iq3XxsBook, 32, Signs::with_parity> {
+  static constexpr std::string_view kName = "IQ3_XXS";
+  static constexpr int kGgufType = 18;
+  Half scale;
+  uint8_t indices[64];
+  uint16_t words[8][2];
+  constexpr int index(int e) const { return indices[e]; }
+  constexpr int signs(int o) const { return octet_signs(words[o / 4], o % 4); }
+  constexpr int stored_factor(int g) const { return words[g][1] >> 12; }
+};
+
+struct IQ3_S : CodebookBlock<IQ3_S, Iq3SBook, 32, Signs::of_values> {
+  static constexpr std::string_view kName = "IQ3_S";
+  static constexpr int kGgufType = 21;
+  Half scale;
+  uint8_t indices[64];
+  uint8_t high_bits[8];
+  uint8_t sign_bits[32];
+  uint8_t groups[4];
+  constexpr int index(int e) const { return indices[e] | (high_bits[e / 8] >> e % 8 & 1) << 8; }
+  constexpr int signs(int o) const { return sign_bits[o]; }
+  constexpr int stored_factor(int g) const { return nibble(groups + g / 2, g % 2, 1); }
+};
+
+template <class Block>
+constexpr Half scale_of(const Block& block) {
+  return block.scale;
+}
+constexpr Half scale_of(const IQ1_M& block) {
+  int bits = 0;
+  for (int i = 0; i < 4; ++i) bits |= block.groups[i] >> 12 << 4 * i;
+  return {static_cast<uint16_t>(bits)};
+}
+
+template <class Block>
+constexpr void set_scale(Block& block, Half scale) {
+  block.scale = scale;
+}
+constexpr void set_scale(IQ1_M& block, Half scale) {
+  for (int i = 0; i < 4; ++i) block.groups[i] = (block.groups[i] & 0xFFF) | scale.bits >> 4 * i << 12;
+}
+
+using All = std::tuple<F32, F16, BF16, Q8_0, Q4_0, Q4_1, Q5_0, Q5_1, Q2_K, Q3_K, Q4_K, Q5_K, Q6_K, IQ4_NL, IQ4_XS,
+                       MXFP4, FP8, IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S>;
 
 }  // namespace conclave::blocks

@@ -15,9 +15,7 @@ const WeightFormat& format_of(uint32_t type) {
     if (format.gguf_type == static_cast<int64_t>(type)) return format;
   }
   // Only so that the error can name them.
-  static const std::map<uint32_t, std::string_view> kOthers = {
-      {16, "IQ2_XXS"}, {17, "IQ2_XS"}, {18, "IQ3_XXS"}, {19, "IQ1_S"}, {21, "IQ3_S"},
-      {22, "IQ2_S"},   {29, "IQ1_M"},  {34, "TQ1_0"},   {35, "TQ2_0"}, {40, "NVFP4"}};
+  static const std::map<uint32_t, std::string_view> kOthers = {{34, "TQ1_0"}, {35, "TQ2_0"}, {40, "NVFP4"}};
   const auto other = kOthers.find(type);
   const std::string name = other == kOthers.end() ? fmt::format("number {}", type) : std::string(other->second);
   return weight_format(name);

@@ -68,6 +68,14 @@ void scale(blocks::Q4_K& block, float size) {
   }
 }
 
+template <blocks::Codebook Block>
+void scale(Block& block, float size) {
+  blocks::set_scale(block, Half::nearest(1));
+  float squares = 0;
+  for (int i = 0; i < Block::kValues; ++i) squares += block.at(i) * block.at(i);
+  blocks::set_scale(block, Half::nearest(size / std::sqrt(squares / Block::kValues)));
+}
+
 template <class Block>
 Block random_block(float mean, float deviation, Random& random) {
   if constexpr (std::is_same_v<Block, blocks::F32>) {
@@ -96,16 +104,27 @@ auto fillers() {
   return std::map{std::pair{Block::kName, &fill<Block>}...};
 }
 
+const auto& codebook_fillers() {
+  using namespace blocks;
+  static const auto kFillers = fillers<IQ1_S, IQ1_M, IQ2_XXS, IQ2_XS, IQ2_S, IQ3_XXS, IQ3_S>();
+  return kFillers;
+}
+
 }  // namespace
 
 SyntheticWeights::SyntheticWeights(std::string_view quantization, int64_t layers, bool tied)
     : mxfp4_(quantization == "MXFP4"), layers_(layers), tied_(tied) {
-  if (!mxfp4_ && quantization != "Q4_K_M") fail("quantization \"{:.80}\" is neither Q4_K_M nor MXFP4", quantization);
+  if (codebook_fillers().contains(quantization)) {
+    experts_ = &weight_format(quantization);
+  } else if (!mxfp4_ && quantization != "Q4_K_M") {
+    fail("quantization \"{:.80}\" is neither Q4_K_M nor MXFP4, nor an IQ1, IQ2 or IQ3 format", quantization);
+  }
 }
 
 const WeightFormat& SyntheticWeights::matrix_format(std::string_view name, int64_t columns, int64_t layer) const {
   if (columns % blocks::Q8_0::kValues) fail("tensor {} has rows of {} values, not a multiple of 32", name, columns);
   if (mxfp4_) return weight_format(name.ends_with("_exps.weight") ? "MXFP4" : "Q8_0");
+  if (experts_ && name.ends_with("_exps.weight") && columns % experts_->block_values == 0) return *experts_;
   // Q4_K_M spends more bits on the head, and on value and down projections in the outer eighths and every third layer.
   const int64_t eighth = layers_ / 8;
   const bool favoured_layer = layer < eighth || layer >= 7 * layers_ / 8 || (layer - eighth) % 3 == 2;
@@ -127,7 +146,7 @@ SyntheticWeights::Pool SyntheticWeights::pool(const WeightFormat& format, int64_
   if (!shared) {
     count_memory(blocks * format.block_bytes);
     std::vector<std::byte> bytes(blocks * format.block_bytes);
-    kFillers.at(format.name)(bytes, mean, deviation, random_);
+    (&format == experts_ ? codebook_fillers() : kFillers).at(format.name)(bytes, mean, deviation, random_);
     shared = std::make_shared<std::vector<std::byte>>(std::move(bytes));
   }
   return shared;

@@ -22,7 +22,8 @@ class SyntheticWeights {
     int64_t columns;
   };
 
-  // `quantization` is Q4_K_M or MXFP4. In a `tied` model the embedding table is the head too.
+  // `quantization` is Q4_K_M, MXFP4, or a codebook format for the experts alone. In a `tied` model the embedding table
+  // is the head too.
   SyntheticWeights(std::string_view quantization, int64_t layers, bool tied);
 
   // `name` leaves out the layer's prefix. The same calls give the same values.
@@ -36,6 +37,7 @@ class SyntheticWeights {
   void count_memory(uint64_t bytes);
 
   bool mxfp4_;
+  const WeightFormat* experts_ = nullptr;  // If they have a codebook format.
   int64_t layers_;
   bool tied_;
   std::mt19937_64 random_{1};

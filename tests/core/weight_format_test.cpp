@@ -3,7 +3,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "engine/core/half.h"
+#include "engine/core/blocks.h"
 #include "tests/support/errors.h"
 #include "tests/support/model_files.h"
 
@@ -23,6 +23,28 @@ TEST(WeightFormat, DecodesAsTheGgufPackageDoes) {
     format.decode(reinterpret_cast<const std::byte*>(&file[1]), kValues, decoded.data());
     EXPECT_EQ(decoded, wanted);
   }
+}
+
+// The package's levels are ours times `ratio`.
+template <class Block>
+void check_codebook(float ratio) {
+  using Book = typename Block::Book;
+  std::string levels;
+  for (const uint32_t entry : blocks::kEntries<Book>) {
+    for (int i = 0; i < Book::kDigits; ++i)
+      levels += static_cast<char>(static_cast<int>(Book::kLevels.at(entry >> blocks::digit_shift(i) & 15) * ratio));
+  }
+  EXPECT_EQ(levels, testing::read_file(testing::fixture(fmt::format("weights/{}.codebook", Block::kName))));
+}
+
+TEST(WeightFormat, CodebooksAreThoseOfTheGgufPackage) {
+  check_codebook<blocks::IQ1_S>(0.125F);
+  check_codebook<blocks::IQ1_M>(0.125F);
+  check_codebook<blocks::IQ2_XXS>(1);
+  check_codebook<blocks::IQ2_XS>(1);
+  check_codebook<blocks::IQ2_S>(1);
+  check_codebook<blocks::IQ3_XXS>(2);
+  check_codebook<blocks::IQ3_S>(1);
 }
 
 TEST(WeightFormat, IsFoundByName) {

@@ -110,7 +110,7 @@ TEST(Gguf, RefusesSizesThatOverflow) {
   EXPECT_ERROR(open_changed(kTensor, 0, uint32_t{5}), "a tensor has 5 dimensions");
   EXPECT_ERROR(open_changed(kTensor, 4, uint64_t{0}), "a dimension of 0");
   EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{8}), "rows of 72 values cannot be in Q8_0");
-  EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{21}), "weight format IQ3_S is not supported");
+  EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{35}), "weight format TQ2_0 is not supported");
   EXPECT_ERROR(open_changed(kTensor, 20, uint32_t{999}), "weight format number 999");
 }
 

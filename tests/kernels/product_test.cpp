@@ -44,7 +44,7 @@ std::vector<std::byte> uniform_rows() {
       std::memset(&block, code, sizeof(block));
       if constexpr (requires { block.groups; }) std::memset(block.groups, groups, sizeof(block.groups));
       if constexpr (requires { block.exponent; }) block.exponent = 127;
-      if constexpr (requires { block.scale; }) block.scale = kOne;
+      if constexpr (!requires { block.exponent; }) blocks::set_scale(block, kOne);
       if constexpr (requires { block.minimum; }) block.minimum = kOne;
       if constexpr (requires { block.offset; }) block.offset = kOne;
       const auto stored = std::as_bytes(std::span(&block, 1));

@@ -93,10 +93,10 @@ TEST(Synthetic, RoutingSpreadsOverAllExpertsInEveryLayerAndLogitsAreModest) {
   EXPECT_LT(repeats, kTokens / 8);
 }
 
-RC_GTEST_PROP(Synthetic, AMatrixOfAnyFormatKeepsTheSizeOfItsInput, (bool mxfp4)) {
+RC_GTEST_PROP(Synthetic, AMatrixOfAnyFormatKeepsTheSizeOfItsInput, ()) {
   const int64_t columns = *rc::gen::element(32, 96, 256, 512), rows = *rc::gen::inRange(128, 160);
   const std::string name = *rc::gen::element("attn_q.weight", "attn_v.weight", "ffn_up_exps.weight");
-  SyntheticWeights weights(mxfp4 ? "MXFP4" : "Q4_K_M", 1, false);
+  SyntheticWeights weights(*rc::gen::element<std::string>("MXFP4", "Q4_K_M", "IQ1_M", "IQ2_XXS", "IQ3_S"), 1, false);
   const auto [mean, deviation] = mean_and_deviation(weights.make(name, {2, rows, columns}, 0).decode());
   RC_ASSERT(std::abs(deviation * std::sqrt(columns) - 1) < 0.2);
   RC_ASSERT(std::abs(mean) < 0.1 * deviation);
@@ -128,6 +128,13 @@ TEST(Synthetic, AMiniatureKeepsItsShareOfTheVocabulary) {
   const Checkpoint model = small_model("", "", kLayers / 4);
   EXPECT_EQ(build_model(model).vocabulary_size, kVocabulary / 4);
   EXPECT_EQ(model.read_vocabulary().pieces.size(), kVocabulary / 4);
+}
+
+TEST(Synthetic, ACodebookFormatIsForTheExpertsWhoseRowsItFits) {
+  SyntheticWeights weights("IQ2_XS", 1, false);
+  EXPECT_EQ(weights.make("ffn_up_exps.weight", {2, 16, 256}, 0).format->name, "IQ2_XS");
+  EXPECT_EQ(weights.make("ffn_up_exps.weight", {2, 16, 96}, 0).format->name, "Q5_0");
+  EXPECT_EQ(weights.make("attn_q.weight", {1, 16, 256}, 0).format->name, "Q4_K");
 }
 
 TEST(Synthetic, FaultsAreNamed) {

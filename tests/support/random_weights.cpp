@@ -19,7 +19,8 @@ struct Spread {
 constexpr Spread kSpreads[] = {{"Q8_0", 74},          {"Q4_0", 7},        {"Q4_1", 4.6F, 7.5F}, {"Q5_0", 7},
                                {"Q5_1", 9.2F, 15.5F}, {"Q2_K", 14, 1.5F}, {"Q3_K", 43},         {"Q4_K", 220, 7.5F},
                                {"Q5_K", 520, 15.5F},  {"Q6_K", 1400},     {"IQ4_NL", 67},       {"IQ4_XS", 1240},
-                               {"FP8", 100}};
+                               {"FP8", 100},          {"IQ1_S", 7.2F},    {"IQ1_M", 7.2F},      {"IQ2_XXS", 53},
+                               {"IQ2_XS", 56},        {"IQ2_S", 56},      {"IQ3_XXS", 142},     {"IQ3_S", 140}};
 
 // Takes a block of random bytes, and gives its values about this magnitude.
 template <class Block>
@@ -41,7 +42,7 @@ void set_magnitude(std::byte* bytes, float magnitude) {
       block.scale = scale;
       std::ranges::replace_if(block.codes, Block::is_nan, 0);
     } else {
-      block.scale = Half::nearest(scale);
+      blocks::set_scale(block, Half::nearest(scale));
     }
     if constexpr (requires { block.minimum; }) block.minimum = Half::nearest(scale * kSpread.shift);
     if constexpr (requires { block.offset; }) block.offset = Half::nearest(-scale * kSpread.shift);

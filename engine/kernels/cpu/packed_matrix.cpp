@@ -8,13 +8,13 @@
 #include <utility>
 
 #include "engine/core/arithmetic.h"
-#include "engine/core/blocks.h"
+#include "engine/core/codebook_planes.h"
 #include "engine/kernels/cpu/folded_codes.h"
 
 namespace conclave::cpu {
 namespace {
 
-using Rows = const std::byte* [kPanelRows];
+using Rows = std::byte* [kPanelRows];
 using Words = uint32_t __attribute__((vector_size(16)));
 using Halves = uint16_t __attribute__((vector_size(16)));
 
@@ -168,6 +168,8 @@ struct NarrowFields {
 
 template <class Block>
 constexpr NarrowFields kNarrow = {offsetof(Block, scale), 1};
+template <blocks::Codebook Block>
+constexpr NarrowFields kNarrow<Block> = {4 * CodebookPlanes<Block>::kWords, sizeof(Block) % 4 / sizeof(Half)};
 // clang-format off
 template <> constexpr NarrowFields kNarrow<blocks::F32> = {};
 template <> constexpr NarrowFields kNarrow<blocks::F16> = {0, kFloatBlock};
@@ -190,13 +192,16 @@ void interleave_words(const Rows& rows, size_t offset, std::byte* panel) {
   if constexpr (kBytes > kOdd) interleave<4, kBytes - kOdd>(rows, offset + kOdd, panel);
 }
 
-// Each field keeps its offset, times kPanelRows.
+// Each field keeps its offset, times kPanelRows. It may spoil the rows.
 template <class Block>
 void pack_panel(const Rows& rows, size_t row_bytes, std::byte* panel) {
   constexpr size_t kStride = sizeof(Block) * (Block::kValues == 1 ? kFloatBlock : 1);
   constexpr NarrowFields kFields = kNarrow<Block>;
   constexpr size_t kBegin = kFields.offset, kEnd = kBegin + kFields.count * kFields.unit;
   for (size_t at = 0; at < row_bytes; at += kStride) {
+    if constexpr (blocks::Codebook<Block>) {
+      for (std::byte* row : rows) CodebookPlanes<Block>::arrange(row + at);
+    }
     interleave_words<kBegin>(rows, at, panel);
     if constexpr (kEnd > kBegin) interleave<kFields.unit, kEnd - kBegin>(rows, at + kBegin, panel);
     interleave_words<kStride - kEnd>(rows, at + kEnd, panel);

@@ -20,7 +20,7 @@ inline constexpr int kTilesPerOuterScale = 4;
 inline constexpr int kFactorZero = 128;
 
 struct Codec {
-  enum class Codes { halves, integers, levels, e2m1, e4m3 };
+  enum class Codes { halves, integers, levels, e2m1, e4m3, entries };
   Codes codes;
   int low_bits;
   int high_bits = 0;
@@ -28,6 +28,7 @@ struct Codec {
   int group = 0;  // The columns that share a scale.
   bool offset = false;
   bool two_scales = false;
+  int entry_bytes = 0;  // A whole tile of a codebook format: see codebook_codec.cuh.
 
   // A field holds a scale, or an offset, for each of a lane's two rows.
   constexpr int field_bytes() const { return two_scales || codes == Codes::e2m1 ? 2 : 4; }
@@ -36,7 +37,7 @@ struct Codec {
 
   constexpr int high_start() const { return 128 * low_bits; }
   constexpr int scale_start() const { return 128 * (low_bits + high_bits); }
-  constexpr int tile_bytes() const { return scale_start() + 8 * groups() * fields() * field_bytes(); }
+  constexpr int tile_bytes() const { return scale_start() + 8 * groups() * fields() * field_bytes() + entry_bytes; }
   constexpr int outer_bytes() const { return two_scales ? 8 * fields() * 4 : 0; }
 
   // A lane has as many words in a plane as a code has bits there. Lanes take turns at 16 bytes each.
@@ -68,6 +69,35 @@ constexpr Codec codec_for() {
   return {Block::kValues == 1 ? Codes::halves : Codes::integers, Block::kValues == 1 ? 16 : 0};
 }
 
+// What a lane has of a codebook format's tile, but for the factors, which are those of two rows of a group.
+struct CodebookBits {
+  int low;  // Of indices, as are the high bits.
+  int high;
+  int signs;
+  int factors;
+};
+
+template <blocks::Codebook Block>
+constexpr CodebookBits codebook_bits() {
+  using blocks::Signs;
+  constexpr int kEntries = 32 / Block::Book::kDigits;
+  constexpr Signs kSigns = Block::kSigns;
+  const int signs = kSigns == Signs::of_values ? 8 : kSigns == Signs::with_parity ? 7 : kSigns == Signs::of_entries;
+  // IQ1_S has its sign above the factor. The third bit of IQ1_M's lies with the outer scales, where an offset would,
+  // since a tile must be a multiple of 16 bytes.
+  return {8 * kEntries, (Block::Book::kIndexBits - 8) * kEntries, 4 * signs, kSigns == Signs::of_entries ? 4 : 8};
+}
+
+template <blocks::Codebook Block>
+constexpr Codec codec_for() {
+  constexpr CodebookBits kBits = codebook_bits<Block>();
+  return {.codes = Codec::Codes::entries,
+          .low_bits = 0,
+          .offset = Block::kSigns == blocks::Signs::of_entries,
+          .two_scales = true,
+          .entry_bytes = 4 * (kBits.low + kBits.high + kBits.signs) + kTileColumns / Block::kGroup * kBits.factors};
+}
+
 // Where an E2M1 code's sign and magnitude lie in sixteen bits that hold four. Few instructions move them from there to
 // bits 15 and 9, where they make a half with this much less value.
 inline constexpr float kE2m1HalfToValue = 0x1p14F;
@@ -76,6 +106,18 @@ constexpr int e2m1_magnitude_bit(int place) { return 9 - 3 * place; }
 
 // A tile's operands for four calls of mma(). Call j takes columns 16t + 4j to 16t + 4j + 3 from each lane.
 using Fragments = Pair[4][4];
+
+constexpr uint32_t twice(uint32_t bits) { return bits * 0x10001; }
+
+// In a half from 1024 on, the low ten bits count ones.
+inline constexpr Pair kHalfBase = 0x64006400;
+
+// As bytes, each with `zero` added.
+constexpr uint32_t four_levels(const std::array<int8_t, 16>& levels, int first, int zero) {
+  uint32_t bytes = 0;
+  for (int i = 0; i < 4; ++i) bytes |= static_cast<uint32_t>(levels[first + i] + zero) << 8 * i;
+  return bytes;
+}
 
 // One lane's share of a tile, in registers.
 template <class Block>
@@ -88,11 +130,9 @@ class LaneTile {
   static constexpr int kLowBits = kCodec.low_bits, kHighBits = kCodec.high_bits, kZero = kCodec.zero;
   static constexpr int kFields = kCodec.fields(), kFieldBytes = kCodec.field_bytes();
   static constexpr bool kTwoScales = kCodec.two_scales;
-  // In a half from 1024 on, the low ten bits count ones.
-  static constexpr Pair kBase = 0x64006400;
 
  public:
-  __device__ __forceinline__ LaneTile(const unsigned char* image, const unsigned char* outer) {
+  __device__ __forceinline__ LaneTile(const unsigned char* image, const unsigned char* outer, int /*tile*/) {
     constexpr Codec codec = codec_for<Block>();
     const int lane = lane_index();
     load_words<kLowBits>(image + Codec::word_at(kLowBits, lane, 0), low_);
@@ -139,14 +179,12 @@ class LaneTile {
     }
   }
 
-  static constexpr uint32_t twice(uint32_t bits) { return bits * 0x10001; }
-
   // The two rows' scales or offsets.
   template <int kField>
   __device__ __forceinline__ Pair field() const {
     if constexpr (kTwoScales) {
-      const Pair factors = __byte_perm(fields_[0], kBase, kField ? 0x5352 : 0x5150);
-      return multiply_halves(subtract_halves(factors, kBase + twice(kFactorZero)), outer_[kField]);
+      const Pair factors = __byte_perm(fields_[0], kHalfBase, kField ? 0x5352 : 0x5150);
+      return multiply_halves(subtract_halves(factors, kHalfBase + twice(kFactorZero)), outer_[kField]);
     } else if constexpr (kCodes == Codes::e2m1) {
       return __byte_perm(fields_[0], 0, 0x1404);  // A power of two has nothing in its low byte.
     } else {
@@ -154,13 +192,8 @@ class LaneTile {
     }
   }
 
-  // Four of IQ4's levels, as bytes.
   template <int kFirst>
-  static constexpr uint32_t kLevelBytes = [] {
-    uint32_t bytes = 0;
-    for (int i = 0; i < 4; ++i) bytes |= static_cast<uint32_t>(blocks::IQ4_NL::kLevels[kFirst + i] + 128) << 8 * i;
-    return bytes;
-  }();
+  static constexpr uint32_t kLevelBytes = four_levels(blocks::IQ4_NL::kLevels, kFirst, 128);
 
   static __device__ __forceinline__ uint32_t look_up_levels(uint32_t nibbles) {
     const uint32_t low = __byte_perm(kLevelBytes<0>, kLevelBytes<4>, nibbles & 0x7777);
@@ -183,18 +216,18 @@ class LaneTile {
       const uint32_t bytes = __byte_perm(word, 0, place ? 0x4341 : 0x4240);
       return (bytes + (bytes & twice(0x80))) << 7;
     } else {
-      return subtract_halves(above_base(p, word, place), kBase + twice(kZero));
+      return subtract_halves(above_base(p, word, place), kHalfBase + twice(kZero));
     }
   }
 
   __device__ __forceinline__ Pair above_base(int p, uint32_t word, int place) const {
     if constexpr (kCodes == Codes::levels) {
       const uint32_t both = __byte_perm(look_up_levels(word), look_up_levels(word >> 16), 0x400 + 0x101 * place);
-      return mask_and_fill(both, twice(0xFF), kBase);
+      return mask_and_fill(both, twice(0xFF), kHalfBase);
     } else if constexpr (kLowBits == 8) {
-      return __byte_perm(word, kBase, place ? 0x5351 : 0x5250);
+      return __byte_perm(word, kHalfBase, place ? 0x5351 : 0x5250);
     } else {
-      const Pair low = mask_and_fill(word >> place * kLowBits, twice((1 << kLowBits) - 1), kBase);
+      const Pair low = mask_and_fill(word >> place * kLowBits, twice((1 << kLowBits) - 1), kHalfBase);
       if constexpr (kHighBits == 0) return low;
       const uint32_t high = high_[p * kHighBits / 16];
       const int down = p * kHighBits % 16 - kLowBits;

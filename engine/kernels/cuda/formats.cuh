@@ -21,9 +21,22 @@ constexpr void with_block_type(int format, const Use& use) {
   with_block_type(format, use, std::make_integer_sequence<int, std::tuple_size_v<blocks::All>>());
 }
 
+template <class Book>
+static __device__ const std::array<uint32_t, 1 << Book::kIndexBits> kDeviceEntries = blocks::kEntries<Book>;
+
+template <class Book>
+__device__ __forceinline__ const uint32_t* device_entries() {
+  return kDeviceEntries<Book>.data();
+}
+
 template <class Block>
 __device__ float stored_value(const Block* row, int column) {
-  return row[column / Block::kValues].at(column % Block::kValues);
+  const Block& block = row[column / Block::kValues];
+  if constexpr (blocks::Codebook<Block>) {
+    return block.at(column % Block::kValues, device_entries<typename Block::Book>());
+  } else {
+    return block.at(column % Block::kValues);
+  }
 }
 
 }  // namespace conclave::cuda

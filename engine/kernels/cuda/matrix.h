@@ -21,6 +21,7 @@ struct Matrix {
   int outputs;
   int columns;
   bool paired;  // A panel has eight rows of a gate, then the same eight of its up projection.
+  bool has_codebook;
   int panel_count;
   int tiles;  // In a panel.
   int tile_bytes;

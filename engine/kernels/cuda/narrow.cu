@@ -48,7 +48,7 @@ __device__ __forceinline__ void multiply_tile(float (&sums)[4], const Fragments&
 template <class Block, bool kRounded>
 __device__ __forceinline__ void sweep(const Stretch& stretch, const LaneRows& rows, bool sixteen, float (&sums)[2][4]) {
   constexpr Codec codec = codec_for<Block>();
-  constexpr Ring ring(codec.tile_bytes() + codec.outer_bytes(), kRounded);
+  constexpr Ring ring(codec.tile_bytes() + codec.outer_bytes(), kRounded && !blocks::Codebook<Block>);
   constexpr int kDepth = ring.depth, kRun = ring.run;
   TileReader<Block, kDepth, kRun> reader(stretch);
   const uint4* x = rows.at + stretch.first * kTileChunks + 2 * (lane_index() % 4);
@@ -266,7 +266,7 @@ void launch_narrow(Context& context, Launch shape, Product product) {
   const int shared_bytes = context.device.shared_bytes, blocks = shared_bytes > (200 << 10) ? 3 : 2;
   const int room = std::max(shared_bytes / blocks - kNarrowWarps * kRingTarget - kStaticSharedBytes, 0);
   for (Job& job : std::span(product.jobs, product.job_count)) {
-    const Ring ring(job.matrix.image_bytes(), rounded);
+    const Ring ring(job.matrix.image_bytes(), rounded && !job.matrix.has_codebook);
     job.ring_depth = ring.depth;
     job.ring_runs = ring.depth / ring.run;
     product.ring_bytes = std::max(product.ring_bytes, ring.depth * job.matrix.image_bytes());

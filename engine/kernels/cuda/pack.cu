@@ -2,7 +2,7 @@
 
 #include "engine/core/arithmetic.h"
 #include "engine/graph/expert_slots.h"
-#include "engine/kernels/cuda/codec.cuh"
+#include "engine/kernels/cuda/codebook_codec.cuh"
 #include "engine/kernels/cuda/launch.cuh"
 #include "engine/kernels/cuda/matrix.h"
 #include "engine/kernels/cuda/uploader.h"
@@ -105,6 +105,30 @@ __device__ void write_scales(const Block& block, int i, float up, int second_row
   }
 }
 
+// One row's share of a lane: the 16 columns from `first` on. `outer` is for the whole panel.
+template <class Block>
+__device__ void write_share(const Block* row, int first, int columns, float up, int lane, int second_row,
+                            unsigned char* tile, unsigned char* outer) {
+  constexpr Codec codec = codec_for<Block>();
+  const Block& block = row[first / Block::kValues];
+  if constexpr (blocks::Codebook<Block>) {
+    LaneTile<Block>::write(block, first % Block::kValues, lane, second_row, tile, outer);
+  } else {
+    uint32_t codes[kLaneColumns];
+#pragma unroll
+    for (int i = 0; i < kLaneColumns; ++i) codes[i] = first + i < columns ? code_of(row, first + i, up) : 0;
+    write_plane<codec.low_bits, codec.codes == Codec::Codes::e2m1>(tile, lane, second_row, codes, 0);
+    if constexpr (codec.high_bits > 0) {
+      write_plane<codec.high_bits>(tile + codec.high_start(), lane, second_row, codes, codec.low_bits);
+    }
+    if constexpr (codec.group > 0) {
+      if (first % codec.group) return;
+      write_scales(block, first % Block::kValues, up, second_row, tile + codec.fields_at(lane),
+                   outer + codec.outer_fields_at(lane));
+    }
+  }
+}
+
 // A warp for each row. What pads a panel stays zero, scales included, and so stands for zero.
 template <class Block>
 __global__ void __launch_bounds__(kWarps* kWarp) pack_rows(Packing p, Turn turn) {
@@ -126,27 +150,15 @@ __global__ void __launch_bounds__(kWarps* kWarp) pack_rows(Packing p, Turn turn)
     if (codec.codes == Codec::Codes::e4m3) factor *= blocks::FP8::kHalfToValue;
     if (codec.codes == Codec::Codes::e2m1) factor *= kE2m1HalfToValue;
   }
+  if constexpr (blocks::Codebook<Block>) factor = Block::Book::kEighths / 8.0F;
   if (lane_index() == 0) p.terms[place].factor = factor;
 
   unsigned char* panel = p.panels + place / kPanelRows * m.panel_bytes;
   const int second_row = place % kPanelRows / 8;
   for (int first = lane_index() * kLaneColumns; first < m.columns; first += kWarp * kLaneColumns) {
     const int tile_index = first / kTileColumns, owner = place % 8 * 4 + first % kTileColumns / kLaneColumns;
-    unsigned char* tile = panel + tile_index * codec.tile_bytes();
-    uint32_t codes[kLaneColumns];
-#pragma unroll
-    for (int i = 0; i < kLaneColumns; ++i) codes[i] = first + i < m.columns ? code_of(row, first + i, up) : 0;
-    write_plane<codec.low_bits, codec.codes == Codec::Codes::e2m1>(tile, owner, second_row, codes, 0);
-    if constexpr (codec.high_bits > 0) {
-      write_plane<codec.high_bits>(tile + codec.high_start(), owner, second_row, codes, codec.low_bits);
-    }
-    if constexpr (codec.group > 0) {
-      if (first % codec.group) continue;
-      unsigned char* outer = panel + m.tiles * codec.tile_bytes() + codec.outer_fields_at(owner) +
-                             tile_index / kTilesPerOuterScale * codec.outer_bytes();
-      write_scales(row[first / Block::kValues], first % Block::kValues, up, second_row, tile + codec.fields_at(owner),
-                   outer);
-    }
+    write_share(row, first, m.columns, up, owner, second_row, panel + tile_index * codec.tile_bytes(),
+                panel + m.tiles * codec.tile_bytes() + tile_index / kTilesPerOuterScale * codec.outer_bytes());
   }
 }
 
@@ -212,6 +224,7 @@ Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
            .outputs = static_cast<int>(weight.rows),
            .columns = static_cast<int>(weight.columns),
            .paired = up != nullptr,
+           .has_codebook = codec.codes == Codec::Codes::entries,
            .tiles = static_cast<int>(divide_up(weight.columns, kTileColumns)),
            .tile_bytes = codec.tile_bytes(),
            .outer_bytes = codec.outer_bytes()};

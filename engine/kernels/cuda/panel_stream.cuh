@@ -1,6 +1,6 @@
 #pragma once
 
-#include "engine/kernels/cuda/codec.cuh"
+#include "engine/kernels/cuda/codebook_codec.cuh"
 #include "engine/kernels/cuda/matrix.h"
 
 namespace conclave::cuda {
@@ -39,7 +39,7 @@ class TileReader {
 
   // A tile of the oldest run, which must have arrived for the whole warp.
   __device__ __forceinline__ LaneTile<Block> read(int tile = 0) const {
-    return {oldest_tile() + tile * kTileBytes, oldest_outer() + tile * kOuterBytes};
+    return {oldest_tile() + tile * kTileBytes, oldest_outer() + tile * kOuterBytes, next_ - kDepth + tile};
   }
 
   // Once the whole warp has read that run, starts another on its way to take its place.
@@ -84,7 +84,7 @@ class TileReader {
 // Calls use<Block>() with a block type that has this format's codec.
 template <class Use>
 __device__ __forceinline__ void with_codec(int format, const Use& use) {
-  static_assert(std::tuple_size_v<blocks::All> == 17, "a new format needs a case here");
+  static_assert(std::tuple_size_v<blocks::All> == 24, "a new format needs a case here");
   const auto at = [&]<int kIndex>() { use.template operator()<std::tuple_element_t<kIndex, blocks::All>>(); };
   // clang-format off
   switch (format) {
@@ -102,6 +102,13 @@ __device__ __forceinline__ void with_codec(int format, const Use& use) {
     case 14: return at.template operator()<14>();
     case 15: return at.template operator()<15>();
     case 16: return at.template operator()<16>();
+    case 17: return at.template operator()<17>();
+    case 18: return at.template operator()<18>();
+    case 19: return at.template operator()<19>();
+    case 20: return at.template operator()<20>();
+    case 21: return at.template operator()<21>();
+    case 22: return at.template operator()<22>();
+    case 23: return at.template operator()<23>();
     default: return at.template operator()<0>();  // The three kinds of float are all packed as halves.
   }
   // clang-format on

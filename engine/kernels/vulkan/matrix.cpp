@@ -97,15 +97,18 @@ Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
                 weight.experts(),
                 static_cast<double>(packer.expert_panels() * panel_bytes)};
   setup.kept_bytes += panels * panel_bytes;
-  if (!setup.loader) return matrix;
+  std::vector<uint64_t> table = codebook_of(*weight.format);  // The pieces' addresses follow.
+  if (!setup.loader) {
+    setup.kept_bytes += table.size() * sizeof(uint64_t);
+    return matrix;
+  }
 
   // Drivers may round an allocation up.
   const int64_t piece_panels = std::max<int64_t>(setup.context.device.largest_allocation / 16 * 15 / panel_bytes, 1);
   const auto placed = std::make_shared<Panels>(Panels{{}, piece_panels});
-  std::vector<uint64_t> addresses;
   for (int64_t first = 0; first < panels; first += piece_panels) {
     placed->pieces.push_back(setup.loader->allocate(std::min(piece_panels, panels - first) * panel_bytes));
-    addresses.push_back(address_of(placed->pieces.back().get()));
+    table.push_back(address_of(placed->pieces.back().get()));
   }
   for (int64_t done = 0, count = 0; done < panels; done += count) {
     count = packer.send_some(*setup.loader, done, panels - done, *placed, done);
@@ -113,8 +116,8 @@ Matrix pack(Setup& setup, const Linear& linear, const Linear* up) {
   }
   setup.kept.push_back(placed);
   setup.slots->add(linear, up, placed);
-  matrix.arguments.panels = addresses.size() > 1 ? setup.upload(addresses) : Source{addresses[0]};
-  matrix.arguments.piece_panels = addresses.size() > 1 ? piece_panels : 0;
+  matrix.arguments.panels = table.size() > 1 ? setup.upload(table) : Source{table[0]};
+  matrix.arguments.piece_panels = table.size() > 1 ? piece_panels : 0;
   return matrix;
 }
 

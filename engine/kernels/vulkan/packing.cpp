@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "engine/core/arithmetic.h"
-#include "engine/core/blocks.h"
+#include "engine/core/codebook_planes.h"
 
 namespace conclave::vulkan {
 namespace {
@@ -34,6 +34,14 @@ constexpr Layout layout_for(const Q6_K*) { return {kPlainCodes, kSignedFactors, 
 constexpr Layout layout_for(const IQ4_NL*) { return {kLevelCodes, kHalfScale, 4, 0, 2}; }
 constexpr Layout layout_for(const IQ4_XS*) { return {kLevelCodes, kSignedFactor, 4, 0, 1}; }
 constexpr Layout layout_for(const MXFP4*) { return {kE2M1Codes, kExponentScale, 4, 0, 1, 8, MXFP4::kDoubled[7]}; }
+template <Codebook Block>
+constexpr Layout layout_for(const Block*) {
+  return {.codes = kGroupSignedEntries + static_cast<uint>(Block::kSigns),
+          .scales = Block::kGroup == 32 ? kOddFactor : kOddFactors,
+          .low_words = CodebookPlanes<Block>::kOctetEntries,
+          .high_words = CodebookPlanes<Block>::kHighBits,
+          .block_bytes = sizeof(Block)};
+}
 
 template <class Block>
 constexpr Layout kLayout = layout_for(static_cast<const Block*>(nullptr));
@@ -46,7 +54,9 @@ struct Planes {
         scales(high + units * kPanelRows * layout.high_words * sizeof(uint32_t)),
         block_scales(scales + units * kPanelRows * layout.scale_bytes) {
     const int64_t blocks = layout.scales >= kSignedFactor ? divide_up(units, layout.block_units) : 0;
-    rows = round_up(block_scales + blocks * kPanelRows * sizeof(uint32_t), kPanelAlignment);
+    const int64_t end = layout.block_bytes > 0 ? blocks * kPanelRows * layout.block_bytes
+                                               : block_scales + blocks * kPanelRows * sizeof(uint32_t);
+    rows = round_up(end, kPanelAlignment);
   }
 
   int64_t units;
@@ -119,7 +129,7 @@ float bound(const Block& block) {
   }
 }
 
-// These two give a bound on the row's weights.
+// These three give a bound on the row's weights.
 template <class Block>
 float pack_floats(const std::byte* stored, int64_t columns, const Planes& planes, int row, std::byte* panel) {
   using Bits = std::conditional_t<sizeof(Block) == 2, uint16_t, uint32_t>;
@@ -174,6 +184,40 @@ float pack_blocks(const std::byte* stored, const Planes& planes, int row, std::b
   return largest;
 }
 
+template <Codebook Block>
+float pack_blocks(const std::byte* stored, const Planes& planes, int row, std::byte* panel) {
+  constexpr int kWords = CodebookPlanes<Block>::kWords;
+  constexpr float kLargest = signed_level<Block>(Block::Book::kBase - 1, false) * Block::Book::kEighths / 8.0F *
+                             ((2 << Block::kFactorBits) - 1);
+  float largest = 0;
+  for (int64_t unit = 0; unit < planes.units; unit += 8, stored += sizeof(Block), panel += sizeof(Block) * kPanelRows) {
+    Block block;
+    std::memcpy(&block, stored, sizeof(block));
+    largest = std::max(largest, std::abs(float(scale_of(block))) * kLargest);
+    auto* arranged = reinterpret_cast<std::byte*>(&block);
+    CodebookPlanes<Block>::arrange(arranged);
+    for (int word = 0; word < kWords; ++word)
+      std::memcpy(panel + 4 * (word * kPanelRows + row), arranged + 4 * word, 4);
+    std::memcpy(panel + 4 * kWords * kPanelRows + row * sizeof(Half), arranged + 4 * kWords, sizeof(Block) % 4);
+  }
+  return largest;
+}
+
+template <class Block>
+std::vector<uint64_t> codebook() {
+  std::vector<uint64_t> words;
+  if constexpr (Codebook<Block>) {
+    using Book = typename Block::Book;
+    words.resize(kEntries<Book>.size() * Book::kDigits / 8);
+    auto* levels = reinterpret_cast<int8_t*>(words.data());
+    for (const uint32_t entry : kEntries<Book>) {
+      for (int i = 0; i < Book::kDigits; ++i)
+        *levels++ = signed_level<Block>(entry >> digit_shift(i) & 7, false) * Book::kEighths;
+    }
+  }
+  return words;
+}
+
 template <class Block>
 void pack(const std::byte* stored, int64_t columns, float bias, int row, std::byte* panel) {
   const Planes planes(kLayout<Block>, columns);
@@ -190,11 +234,12 @@ void pack(const std::byte* stored, int64_t columns, float bias, int row, std::by
 struct Packer {
   Layout layout;
   void (*pack)(const std::byte*, int64_t, float, int, std::byte*);
+  std::vector<uint64_t> (*codebook)();
 };
 
 template <class... Block>
 constexpr auto make_packers(const std::tuple<Block...>*) {
-  return std::array{Packer{kLayout<Block>, pack<Block>}...};
+  return std::array{Packer{kLayout<Block>, pack<Block>, codebook<Block>}...};
 }
 
 constexpr auto kPackers = make_packers(static_cast<const All*>(nullptr));
@@ -214,6 +259,8 @@ std::vector<int64_t> Layout::constants(std::initializer_list<int64_t> own) const
 }
 
 const Layout& layout_of(const WeightFormat& format) { return kPackers[format.index].layout; }
+
+std::vector<uint64_t> codebook_of(const WeightFormat& format) { return kPackers[format.index].codebook(); }
 
 void pack_row(const WeightFormat& format, const std::byte* stored, int64_t columns, float bias, int row,
               std::byte* panel) {

@@ -178,6 +178,20 @@ T atomicAdd(T* target, std::type_identity_t<T> value) {
 }
 
 template <std::integral T>
+T atomicAnd(T* target, std::type_identity_t<T> value) {
+  const T old = *target;
+  *target &= value;
+  return old;
+}
+
+template <std::integral T>
+T atomicOr(T* target, std::type_identity_t<T> value) {
+  const T old = *target;
+  *target |= value;
+  return old;
+}
+
+template <std::integral T>
 T atomicMax(T* target, std::type_identity_t<T> value) {
   const T old = *target;
   *target = max(old, value);

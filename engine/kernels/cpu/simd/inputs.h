@@ -9,8 +9,8 @@ namespace conclave::cpu::CONCLAVE_ISA {
 // What a quantised format looks like to the arithmetic:
 // weight = scale * group factor * (code - zero) * unit - minimum * group minimum.
 //
-// Where whole chains are summed in halves, group / 2 * |code - zero| * 127 must fit 16 bits. Everywhere, a block's
-// total must fit 32.
+// Where whole chains are summed in halves, group / 2 * |code - zero| * 127 must fit 16 bits, unless the scheme is
+// bounded. Everywhere, a block's total must fit 32.
 struct Scheme {
   int values = 32;  // In a block, which shares one scale, of weights and of activations alike.
   int group = 32;   // In a chain, which shares one factor.
@@ -20,6 +20,9 @@ struct Scheme {
   // For codes of a whole byte, where chains would be in halves: a half has room for one pair of their products alone,
   // so each step is widened at once, and activations are rounded so that the sum of a pair of them fits a byte too.
   bool by_pairs = false;
+  // For codes that are too large for whole chains in halves only if most activations are near their largest. Those are
+  // then rounded more coarsely, though no more so, for their size, than normally distributed ones always are.
+  bool bounded = false;
 
   // Where products are widened by a multiplication anyway, that can apply a block's scale of activations too, as a
   // whole number of the row's unit. Small blocks are spared a twentieth of their instructions.
@@ -93,6 +96,22 @@ HWY_INLINE Ints round_group(const float* x, float inverse, int32_t* words) {
   return lanes;
 }
 
+// The largest byte that a block's largest value may become, if no half of a chain is to overflow.
+template <Scheme kScheme>
+HWY_INLINE float bounded_byte(const float* x, float largest) {
+  constexpr float kRoom = 32767 / kScheme.zero - kScheme.group / 4;  // Each value may round up by a half.
+  constexpr int kSteps = kScheme.steps();
+  const hn::FixedTag<float, 4> word;
+  auto heaviest = hn::Zero(word);
+  for (int first = 0; first < kScheme.values; first += kScheme.group) {
+    auto sums = hn::Zero(word);
+    CONCLAVE_FOR (step, kSteps) sums += hn::Abs(hn::LoadU(word, x + first + 4 * step));
+    heaviest = hn::Max(heaviest, sums + hn::Shuffle2301(sums));
+  }
+  const float most = kRoom * (largest / hn::GetLane(hn::MaxOfLanes(word, heaviest)));
+  return most >= 1 && most < 127 ? static_cast<int>(most) : 127;
+}
+
 // A value is its rounded byte, times its group's factor if there is one, times the scale of its block or row.
 template <Scheme kScheme>
 void round_inputs(const float* x, int64_t columns, std::byte* out) {
@@ -106,8 +125,10 @@ void round_inputs(const float* x, int64_t columns, std::byte* out) {
   float inverse = 0;
   const auto scale_of = [&](int64_t count) {
     const float largest = largest_magnitude<kScheme.by_pairs>(x, count);
-    inverse = largest > 1e-30F ? kLargest / largest : 0;
-    return largest * kCodeUnit / kLargest;
+    float rounded = kLargest;
+    if constexpr (kScheme.bounded) rounded = bounded_byte<kScheme>(x, largest);
+    inverse = largest > 1e-30F ? rounded / largest : 0;
+    return largest * kCodeUnit / rounded;
   };
   if constexpr (kScheme.scaled_by_row()) *reinterpret_cast<float*>(out) = scale_of(columns);
   auto* block = reinterpret_cast<InputBlock<kScheme>*>(out + kUnitBytes);

@@ -13,6 +13,7 @@ template <Scheme kSchemeOfBlock>
 struct Unpacked {
   static constexpr Scheme kScheme = kSchemeOfBlock;
   static constexpr bool kPacked = false;
+  struct Indices {};
   static constexpr int kGroups = kScheme.groups(), kPairs = kScheme.pairs(), kRoundGroups = 1;
   // In vectors across the panel.
   static constexpr int kFactors = kGroups * kScheme.steps(), kMinimums = kFactors + (kGroups > 1 ? kGroups : 0);
@@ -53,6 +54,7 @@ class IntegerTile {
       Weights::kPacked ? (Weights::kBytes / kRounds / (kUnpacks ? 2 : 1) + 63) / 64 : kSharedLines;
   // Left to itself, the compiler keeps a few of too many totals in registers, and spills the codes for them.
   static constexpr bool kTotalsFit = !kChainsInHalves || kInputs * kParts <= 4;
+  static constexpr bool kLooksUp = !std::is_empty_v<typename Weights::Indices>;
   using Input = InputBlock<kScheme>;
   using Layout = Unpacked<kScheme>;
   using Sums = Ints[kInputs][kParts];
@@ -77,8 +79,10 @@ class IntegerTile {
     Sums totals;
     CONCLAVE_FOR (i, kInputs)
       CONCLAVE_FOR (part, kParts) totals[i][part] = hn::Zero(kI32);
+    [[maybe_unused]] typename Weights::Indices indices;
+    if constexpr (kLooksUp) weights_.list_indices(indices);
     // For several inputs, a whole block's code outgrows the cache of decoded instructions, and runs a third slower.
-    if constexpr (Weights::kPacked && kInputs == 1) {
+    if constexpr (Weights::kPacked && kInputs == 1 && !kLooksUp) {
       CONCLAVE_FOR (round, kRounds) add_round(round, totals);
     } else {
       _Pragma("GCC unroll 1") for (int64_t round = 0; round < kRounds; ++round) add_round(round, totals);
@@ -94,7 +98,7 @@ class IntegerTile {
     upcoming_ += upcoming_stride_;
   }
 
-  HWY_INLINE void add_group(int64_t round, int place, Sums& totals) const {
+  HWY_INLINE void add_group(int64_t round, int place, Sums& totals) {
     const int64_t group = round * kRoundGroups + place;
     Sums chains;
     CONCLAVE_FOR (step, kSteps) {

@@ -1,3 +1,4 @@
+#include "engine/kernels/cpu/simd/codebook_reader.h"
 #include "engine/kernels/cpu/simd/float_tile.h"
 #include "engine/kernels/cpu/simd/integer_tile.h"
 
@@ -21,7 +22,7 @@ void copy_inputs(const float* x, int64_t columns, std::byte* out) {
 template <class Packed, class Shared = Packed>
 struct FloatProduct {
   static constexpr const char* kArithmetic = "f32";
-  static constexpr int kInputs = Packed::kInputs, kGroups = 1, kLeadInputs = 0;
+  static constexpr int kInputs = Packed::kInputs, kGroups = 1, kStreamedInputs = kInputs, kLeadInputs = 0;
   static constexpr size_t kBlockBytes = Packed::kBytes, kChunkBlockBytes = Shared::kBytes;
   static constexpr size_t kInputBytes = Packed::kValues * sizeof(float), kHeaderBytes = 0;
   static constexpr bool kScaledByRow = false;
@@ -43,7 +44,10 @@ template <class Block>
 struct IntegerProduct {
   static constexpr Scheme kScheme = Reader<Block>::kScheme;
   static constexpr const char* kArithmetic = "int8";
-  static constexpr int kInputs = kTileInputs, kGroups = kScheme.groups(), kLeadInputs = kInputs;
+  static constexpr int kInputs = kTileInputs, kGroups = kScheme.groups();
+  // Looking entries up takes the registers of several inputs, and so much code that each tile size would slow the
+  // build.
+  static constexpr int kStreamedInputs = blocks::Codebook<Block> ? 1 : kInputs, kLeadInputs = kStreamedInputs;
   static constexpr size_t kBlockBytes = Reader<Block>::kBytes, kChunkBlockBytes = Unpacked<kScheme>::kBytes;
   static constexpr size_t kInputBytes = sizeof(InputBlock<kScheme>), kHeaderBytes = kUnitBytes;
   static constexpr bool kScaledByRow = kScheme.scaled_by_row();
@@ -66,8 +70,8 @@ template <class Product>
 void stream(const PanelProduct& p, Tile tile) {
   tile.upcoming = p.panel + kStreamAhead;
   tile.upcoming_stride = Product::kBlockBytes / Product::kGroups;
-  call_with_length<Product::kInputs>(0, p.count,
-                                     [&](int, auto count) { Product::template Streamed<count>::run(tile); });
+  call_with_length<Product::kStreamedInputs>(0, p.count,
+                                             [&](int, auto count) { Product::template Streamed<count>::run(tile); });
 }
 
 // More inputs pass over a chunk at a time, and meanwhile fetch the next.
@@ -75,7 +79,7 @@ template <class Product>
 void share_chunks(const PanelProduct& p, Tile tile) {
   static_assert(kChunkBytes + Product::kChunkBlockBytes <= kUnpackBytes);
   constexpr int kInputs = Product::kInputs, kLead = Product::kLeadInputs;
-  const int tiles = (p.count + kInputs - 1) / kInputs;
+  const int tiles = (kLead > 0) + (p.count - kLead + kInputs - 1) / kInputs;
   const int64_t bytes = tiles > kFewTiles ? kChunkBytes : kChunkBytes / 2;
   const int64_t longest = HWY_MAX((bytes + Product::kChunkBlockBytes / 2) / Product::kChunkBlockBytes, 1);
   tile.upcoming_stride = (Product::kBlockBytes / Product::kGroups + tiles - 1) / tiles;
@@ -116,7 +120,7 @@ void multiply(const PanelProduct& p) {
                   .rows = p.rows,
                   .sums = p.out,
                   .unpacked = p.unpacked};
-  p.count <= Product::kInputs ? stream<Product>(p, tile) : share_chunks<Product>(p, tile);
+  p.count <= Product::kStreamedInputs ? stream<Product>(p, tile) : share_chunks<Product>(p, tile);
   if constexpr (Product::kScaledByRow) {
     for (int i = 0; i < p.count; ++i) {
       const Floats unit = splat(*reinterpret_cast<const float*>(p.inputs + p.rows[i] * tile.input_stride));

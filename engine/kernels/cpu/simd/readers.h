@@ -20,6 +20,7 @@ struct PanelBlock {
   static constexpr size_t kBytes = sizeof(Block) * kPanelRows;
   static constexpr bool kPacked = true;
   static constexpr int kRoundGroups = 1;
+  struct Indices {};  // Only codebooks have any.
 
   HWY_INLINE Ints word(size_t field, size_t index, int part) const {
     return hn::LoadU(kI32, reinterpret_cast<const int32_t*>(data + (field + 4 * index) * kPanelRows) + part * kLanes);

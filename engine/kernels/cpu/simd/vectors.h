@@ -22,6 +22,7 @@ namespace hn = hwy::HWY_NAMESPACE;
 inline constexpr hn::ScalableTag<float> kF32;
 inline constexpr hn::ScalableTag<int32_t> kI32;
 inline constexpr hn::ScalableTag<int16_t> kI16;
+inline constexpr hn::ScalableTag<uint16_t> kU16;
 inline constexpr hn::ScalableTag<uint8_t> kU8;
 inline constexpr hn::Rebind<hwy::float16_t, hn::ScalableTag<float>> kF16;
 using Floats = decltype(hn::Zero(kF32));

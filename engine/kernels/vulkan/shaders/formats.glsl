@@ -1,13 +1,5 @@
 // What the codes and scales of each weight format mean. weights.glsl includes this.
 
-// Thirty-two signed bytes, each half with its scale and offset, or else eight floats.
-struct Unit {
-  uvec4 front;
-  uvec4 back;
-  vec2 scale;
-  vec2 offset;
-};
-
 // A table that invocations index differently is slow anywhere but in shared memory.
 shared uint iq4_levels[16];
 
@@ -81,6 +73,7 @@ void decode_scales(Stored stored, inout Unit unit) {
 }
 
 Unit decode(Stored stored) {
+  if (kHasCodebook) return decode_entries(stored);
   Unit unit = Unit(stored.low, stored.more, vec2(1), vec2(0));
   if (kCodes == kE4M3Codes) {
     unit.front = decode_e4m3(stored.low.x, uintBitsToFloat(stored.block_scales));

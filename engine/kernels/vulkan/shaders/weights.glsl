@@ -12,8 +12,10 @@ layout(constant_id = 6) const uint kBlockUnits = 8;
 layout(constant_id = 7) const uint kZero = 0;
 
 const bool kFloats = kCodes >= kE4M3Codes;
+const bool kHasCodebook = kCodes >= kGroupSignedEntries && !kFloats;
+const uint kCodebookBytes = kHasCodebook ? (256u << kHighWords) * 8u / kLowWords : 0u;
 const uint kUnitValues = kFloats ? 8u : 32u;
-const bool kHalvesDiffer = kScales == kSignedFactors || kScales == kFactorsAndMinimums;
+const bool kHalvesDiffer = kScales == kOddFactors || kScales == kSignedFactors || kScales == kFactorsAndMinimums;
 const bool kHasOffsets =
     kZero != 0u || kScales == kHalfScaleAndOffset || kScales == kFactorAndMinimum || kScales == kFactorsAndMinimums;
 
@@ -25,13 +27,17 @@ struct MatrixRow {
   uint units;
 };
 
+// Of the matrix whose row was found last. It stays in the caches: some shaders have no shared memory left for it.
+uint64_t codebook;
+
 // A row past the matrix's end gives one of its last panel.
 MatrixRow find_row(uint64_t panels, uint piece_panels, uint panel_bytes, uint rows, uint columns, uint matrix,
                    uint row) {
   const uint count = divide_up(rows, kPanelRows);
   uint panel = matrix * count + min(row / kPanelRows, count - 1);
+  codebook = panels;
   if (piece_panels != 0) {
-    const uvec2 piece = Words2In(panels).at[panel / max(piece_panels, 1)];
+    const uvec2 piece = Words2In(panels + kCodebookBytes).at[panel / max(piece_panels, 1)];
     panels = uint64_t(piece.y) << 32 | piece.x;
     panel %= piece_panels;
   }
@@ -53,7 +59,18 @@ struct Stored {
   uint block_scales;
 };
 
+// Thirty-two signed bytes, each half with its scale and offset, or else eight floats.
+struct Unit {
+  uvec4 front;
+  uvec4 back;
+  vec2 scale;
+  vec2 offset;
+};
+
+#include "codebooks.glsl"
+
 Stored fetch(MatrixRow at, uint unit) {
+  if (kHasCodebook) return fetch_entries(at, unit);
   const uint index = unit * kPanelRows + at.row, plane = at.units * kPanelRows;
   Stored stored = Stored(uvec4(0), uvec4(0), 0, 0);
   if (kLowWords == 2) stored.low.xy = Words2In(at.panel).at[index];
