@@ -16,7 +16,7 @@ constexpr int64_t kLeastStepTokens = 256;
 
 // For the program, the tokenizer, biases, requests and the kernel's page tables.
 uint64_t reserve_for(uint64_t weight_bytes, uint64_t available_bytes) {
-  return std::min<uint64_t>(weight_bytes / 32, 192 << 20) + std::min(weight_bytes, available_bytes) / 256;
+  return std::min<uint64_t>(weight_bytes / 32, 256 << 20) + std::min(weight_bytes, available_bytes) / 256;
 }
 
 uint64_t least_bytes(const cpu::ExpertNeeds& needs) { return needs.pool.least_bytes() + needs.pool.buffer_bytes(); }
