@@ -38,7 +38,7 @@ def test_perplexity_is_the_same_as_from_memory(model, tmp_path):
     assert found[0] == found[1]
 
 
-@pytest.mark.parametrize("share", [0, 0.5])
+@pytest.mark.parametrize("share", [0, 0.25])
 def test_requests_fail_while_the_file_is_cut_short(model, share):
     file = model / "model.safetensors"
     whole = file.read_bytes()
