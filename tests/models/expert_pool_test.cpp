@@ -48,7 +48,8 @@ void expect_same_from_disk(const fs::path& path) {
 class FromDisk : public ::testing::TestWithParam<const char*> {};
 
 TEST_P(FromDisk, HasTheSameLogitsToTheBit) {
-  for (const char* format : {"model.gguf", "hf"}) expect_same_from_disk(testing::fixture("models") / GetParam() / format);
+  for (const char* format : {"model.gguf", "hf"})
+    expect_same_from_disk(testing::fixture("models") / GetParam() / format);
 }
 
 INSTANTIATE_TEST_SUITE_P(ExpertPool, FromDisk,
@@ -60,7 +61,8 @@ TEST(ExpertPool, ReadsGateAndUpFromDifferentPartsOfASplitFile) {
   for (const int part : {1, 2}) {
     testing::GgufCopy copy("mixtral");
     copy.keys["split.count"] = int64_t{2};
-    std::erase_if(copy.tensors, [&](const auto& entry) { return (entry.first.find("_up_") == std::string::npos) == (part == 2); });
+    std::erase_if(copy.tensors,
+                  [&](const auto& entry) { return (entry.first.find("_up_") == std::string::npos) == (part == 2); });
     path = folder.write(fmt::format("model-0000{}-of-00002.gguf", part), testing::read_file(copy.save()));
   }
   expect_same_from_disk(path);
@@ -70,7 +72,8 @@ RC_GTEST_PROP(ExpertPool, HasTheSameLogitsForAnyPoolThreadsAndSteps, ()) {
   static const Graph graph = graph_of(testing::fixture("models") / "glm4_moe" / "model.gguf");
   static const Outputs expected = run_in_memory(graph, 32);
   std::vector<int32_t> steps;
-  for (int32_t left = 32; left > 0; left -= steps.back()) steps.push_back(std::min(left, *rc::gen::element(1, 2, 5, 16)));
+  for (int32_t left = 32; left > 0; left -= steps.back())
+    steps.push_back(std::min(left, *rc::gen::element(1, 2, 5, 16)));
   CpuBackend backend(*rc::gen::element(1, 2), *cpu::supported_kernels().front(), testing::made_up_nodes({1, 1}));
   const Plan plan = plan_from_disk(graph, backend, *rc::gen::element(0.0, 0.3, 0.6, 0.9, 1.0));
   RC_ASSERT(testing::run_steps(plan, backend, steps) == expected);
@@ -163,7 +166,8 @@ TEST(ExpertPool, FailsAStepWhileTheFileIsCutShortAndThenGoesOn) {
 }
 
 TEST(ExpertPool, NeedsLittleForDeepSeekV3) {
-  const cpu::ExpertNeeds needs(make_plan(build_model(make_synthetic_checkpoint("deepseek-v3", 8)).graph, CpuBackend(1)).graph);
+  const cpu::ExpertNeeds needs(
+      make_plan(build_model(make_synthetic_checkpoint("deepseek-v3", 8)).graph, CpuBackend(1)).graph);
   EXPECT_EQ(needs.experts, 5 * 256);
   EXPECT_EQ(needs.pool.all_bytes(), needs.stored_bytes);
   EXPECT_LT(needs.pool.least_bytes() + needs.pool.buffer_bytes(), 100 << 20);
