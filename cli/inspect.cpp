@@ -179,7 +179,8 @@ std::string describe_plan(const InspectSettings& settings) {
   const EngineOptions options = with_threads(settings.engine);
   std::string report;
   const auto describe = [&](const ChosenDevice& device) {
-    const PlacementOrder order = order_for_serving(checkpoint, model, options, device.other_gpus);
+    PlacementOrder order = order_for_serving(checkpoint, model, options, device.other_gpus);
+    order.demand.in_files = true;  // A synthetic model stands for its file.
     try {
       const Placement placement = place(order, *device.backend);
       report =

@@ -70,8 +70,15 @@ std::string memory_report(const PlacementOrder& order, const Placement& placemen
   const uint64_t kept_bytes = stored_bytes(layers, placement.kept);
   const uint64_t other_bytes = order.demand.weight_bytes - std::min(order.demand.weight_bytes, expert_bytes);
   const MemoryPlan& memory = fit.memory;
-  row(device, some(placement.kept), kept_bytes);
-  row(device, "other weights", other_bytes);
+  const auto experts_row = [&](std::string_view place, const Held& held, const std::optional<DiskFit>& disk) {
+    if (!disk) return row(place, some(held), stored_bytes(layers, held));
+    row(place, fmt::format("routed experts, the latest {} of {}", disk->experts_in_memory, experts), disk->pool_bytes);
+    row("disk", fmt::format("routed experts, {} of {}", disk->experts - disk->experts_in_memory, experts),
+        disk->on_disk_bytes);
+  };
+  experts_row(device, placement.kept, fit.disk);
+  if (fit.disk) row("disk", "embeddings", other_bytes - std::min(other_bytes, fit.disk->dense_bytes));
+  row(device, "other weights", fit.disk ? fit.disk->dense_bytes : other_bytes);
   row(device, fmt::format("cache, for {} tokens", fit.limits.capacity().cache_tokens),
       memory.cache_bytes + memory.window_bytes);
   row(device, "recurrent state", memory.state_bytes);
@@ -86,7 +93,7 @@ std::string memory_report(const PlacementOrder& order, const Placement& placemen
   for (const Placement::OtherGpu& gpu : placement.other_gpus)
     row(gpu.device, some(gpu.held) + ", and room to run them", gpu.bytes);
   const uint64_t cpu_bytes = stored_bytes(layers, placement.on_cpu);
-  row("cpu", some(placement.on_cpu), cpu_bytes);
+  experts_row("cpu", placement.on_cpu, placement.cpu_disk);
   row("cpu", "copies of the GPU's, which follow use", stored_bytes(layers, placement.cpu_copies()) - cpu_bytes);
   row("other ranks", some(placement.remote), stored_bytes(layers, placement.remote));
   return text + fmt::format("{} has {} available. A request may have {} tokens.\n", device,

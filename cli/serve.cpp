@@ -9,7 +9,8 @@ namespace conclave::cli {
 namespace {
 
 void log_plan(const EngineInfo& info, const Request& defaults) {
-  const uint64_t weights = info.disk ? info.disk->dense_bytes + info.disk->pool_bytes : info.weight_bytes;
+  const uint64_t weights =
+      info.disk ? info.disk->dense_bytes + info.disk->pool_bytes : info.weight_bytes - info.weight_bytes_elsewhere;
   const uint64_t total = weights + info.work_bytes + info.cache_bytes + info.window_bytes + info.state_bytes;
   std::string memory = fmt::format("memory: up to {} of {} available: weights {}, a step {}, cache {}",
                                    format_bytes(total), format_bytes(info.available_bytes), format_bytes(weights),

@@ -99,6 +99,7 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
                     .expert_places = describe_places(placement, device.name),
                     .parameters = checkpoint.parameters(),
                     .weight_bytes = checkpoint.bytes(),
+                    .weight_bytes_elsewhere = placement.bytes_elsewhere(),
                     .disk = fit.disk,
                     .vocabulary_size = model.vocabulary_size,
                     .routed_layers = kinds.routed_layers,
@@ -123,6 +124,7 @@ Engine::Engine(const EngineOptions& options, const Checkpoint& checkpoint) {
     disk_use = keep_on_disk(*backend, fit.disk);
     load_more = options.early_start ? defer_loading(*backend) : nullptr;
     placed.emplace(std::move(placement), *backend, device.name, capacity, settled);
+    if (placed->disk_use) disk_use = placed->disk_use;
     parts_->backend = std::move(backend);
   });
   parts_->loop = std::make_unique<StepLoop>(std::move(*placed).finish(), limits, kinds.experts, std::move(load_more),

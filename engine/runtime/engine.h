@@ -21,10 +21,11 @@ struct EngineInfo {
   std::string backend;
   std::string device;  // As use_device() names it.
   bool on_gpu = false;
-  std::string expert_places;  // Such as "40% on CUDA0 and 60% on the CPU". Empty if the device has them all.
+  std::string expert_places;  // Such as "40% on CUDA0, 60% on the CPU". Empty if the device has them all.
   int64_t parameters = 0;
   uint64_t weight_bytes = 0;
-  std::optional<DiskFit> disk;  // If some of them stay there.
+  uint64_t weight_bytes_elsewhere = 0;  // Of those, the experts in other places than the device.
+  std::optional<DiskFit> disk;          // If some of them stay there.
   int64_t vocabulary_size = 0;
   int64_t routed_layers = 0;
   int64_t active_experts = 0;  // For each token, in each of those.

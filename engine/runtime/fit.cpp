@@ -123,7 +123,10 @@ uint64_t device_bytes(const Graph& graph, const Backend& backend, const Limits& 
 }
 
 // The rest is for the values of a step, on their way and in the shard.
-uint64_t host_room_for_experts(std::optional<uint64_t> limit) { return host_memory(limit) / 8 * 7; }
+uint64_t host_room_for_experts(std::optional<uint64_t> limit) {
+  const uint64_t bytes = host_memory(limit);
+  return bytes - std::min(bytes / 8, uint64_t{4} << 30);
+}
 
 CacheFormat cache_format_named(std::string_view name) {
   for (const CacheFormat format : {CacheFormat::f16, CacheFormat::q8_0}) {

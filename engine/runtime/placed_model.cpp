@@ -4,6 +4,7 @@
 
 #include "engine/kernels/cpu/cpu_backend.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/disk_fit.h"
 #include "engine/runtime/expert_dealer.h"
 #include "engine/runtime/expert_stream.h"
 
@@ -56,6 +57,7 @@ PlacedModel::PlacedModel(Placement placement, Backend& backend, const std::strin
 
   if (count_of(placed.on_cpu) > 0) {
     CpuBackend& cpu = *(elsewhere_->cpu = std::make_unique<CpuBackend>(options.threads));
+    disk_use = keep_on_disk(cpu, placed.cpu_disk);
     ExpertPlace* place = &load_shard(cpu, placed.cpu_copies());
     if (placed.stream_slots > 0) {
       place = &elsewhere_->keep(std::make_unique<ExpertStream>(*place, cpu.pool(),

@@ -11,6 +11,9 @@ class PlacedModel {
   PlacedModel(Placement placement, Backend& backend, const std::string& device, const Sizes& capacity,
               const EngineOptions& options);
 
+  // Tells what the disk has cost the CPU beside a GPU. Empty if it needs none.
+  std::function<DiskUse()> disk_use;
+
   // Joins the other ranks, if there are any. That cannot be undone, so it comes when the device is settled.
   Executable finish() &&;
 

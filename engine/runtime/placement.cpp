@@ -8,6 +8,7 @@
 #include "engine/core/error.h"
 #include "engine/core/machine.h"
 #include "engine/runtime/devices.h"
+#include "engine/runtime/disk_fit.h"
 #include "engine/runtime/expert_shard.h"
 #include "engine/runtime/expert_stream.h"
 
@@ -113,8 +114,7 @@ class Planner {
   }
 
   void fit(Demand demand) {
-    const uint64_t elsewhere = stored_bytes(result_.layers) - stored_bytes(result_.layers, result_.kept);
-    demand.weight_bytes -= std::min(demand.weight_bytes, elsewhere);
+    demand.weight_bytes -= std::min(demand.weight_bytes, result_.bytes_elsewhere());
     result_.fit = fit_to_memory(result_.plan.graph, backend_, demand);
   }
 
@@ -200,18 +200,39 @@ class Planner {
       return rest;
     };
     Held rest = fill_gpus(unplaced);
-    if (count_of(rest) + count_of(result_.on_cpu) > 0) {
+    // Experts are sent from the file's pages, which a host that is short of memory cannot keep.
+    const uint64_t cpu_bytes = stored_bytes(result_.layers, rest) + stored_bytes(result_.layers, result_.on_cpu);
+    if (cpu_bytes > 0 && cpu_bytes <= host_room(bytes_with(result_.kept))) {
       make_room_for_streaming(spare);
       if (result_.stream_slots > 0) rest = fill_gpus(unplaced);
     }
     add_to(result_.on_cpu, rest);
-    result_.adapts = true;
-    result_.adapts = stored_bytes(result_.layers, result_.cpu_copies()) <= host_room_for_experts(options_.memory);
 
-    result_.plan = plan_with(result_.kept);
-    if (count_of(rest) == 0 && result_.other_gpus.empty()) return grow_cache(room);
+    keep(Held(result_.kept));
+    if (count_of(rest) == 0 && result_.other_gpus.empty()) grow_cache(room);
     result_.fit.memory.arena_bytes = plan_memory(result_.plan.graph, backend_, limits.capacity()).arena_bytes;
     result_.fit.available_bytes = room;
+    fit_cpu(host_room(device_bytes(result_.plan.graph, backend_, limits) + result_.stream_bytes));
+  }
+
+  // An integrated GPU takes its memory from the host's.
+  uint64_t host_room(uint64_t gpu_bytes) const {
+    const uint64_t room = host_room_for_experts(options_.memory);
+    return room - std::min(room, backend_.device_cost({}, {})->in_host_memory ? gpu_bytes : 0);
+  }
+
+  void fit_cpu(uint64_t room) {
+    result_.adapts = true;
+    if (stored_bytes(result_.layers, result_.cpu_copies()) <= room) return;
+    result_.adapts = false;
+    const uint64_t bytes = stored_bytes(result_.layers, result_.on_cpu);
+    if (bytes <= room) return;
+    if (!order_.demand.in_files) {
+      fail("the experts beside the GPU need {:.2f} GiB of memory, and {:.2f} GiB is available", gibibytes(bytes),
+           gibibytes(room));
+    }
+    const Plan plan = ExpertShard::plan(*make_backend("cpu", 1), result_.layers, result_.on_cpu, fusion_);
+    result_.cpu_disk = fit_experts(plan.graph, room);
   }
 
   // Flags have kept so many experts off the GPU that it has memory over.
@@ -288,7 +309,7 @@ std::string describe_places(const Placement& placement, std::string_view device)
   };
   add(placement.kept, device == "cpu" ? "this rank" : device);
   for (const Placement::OtherGpu& gpu : placement.other_gpus) add(gpu.held, gpu.device);
-  add(placement.on_cpu, "the CPU");
+  add(placement.on_cpu, placement.cpu_disk ? "the CPU and its disk" : "the CPU");
   add(placement.remote, "other ranks");
   return fmt::format("{}", fmt::join(parts, ", "));
 }

@@ -36,10 +36,13 @@ struct Placement {
   Held remote;  // On the other ranks.
   // Whether the CPU has a copy of the kept experts of each layer that it has others of, so that they can change places.
   bool adapts = false;
-  int stream_slots = 0;  // On the model's GPU, for experts that pass through during long prompts.
+  std::optional<DiskFit> cpu_disk;  // If the host cannot hold all of on_cpu.
+  int stream_slots = 0;             // On the model's GPU, for experts that pass through during long prompts.
   uint64_t stream_bytes = 0;
 
   Held cpu_copies() const;
+  // Of the weights as stored, those that are not on the device.
+  uint64_t bytes_elsewhere() const { return stored_bytes(layers) - stored_bytes(layers, kept); }
 };
 
 struct PlacementOrder {

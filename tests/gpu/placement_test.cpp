@@ -52,8 +52,7 @@ class GpuPlacement : public NamedGpuTest {
 
   // The median, since rounding may tip a token's experts.
   double divergence_from_the_reference() {
-    EngineOptions plain = options;
-    plain.device = "reference";
+    const EngineOptions plain{.device = "reference", .context = options.context};
     LogitReader reader(options, *checkpoint), reference(plain, *checkpoint);
     const size_t width = reader.vocabulary_size();
     std::vector<double> divergences;
@@ -111,6 +110,29 @@ TEST_F(GpuPlacement, AnotherGpuComesBeforeTheCpu) {
   ASSERT_THAT(placement.other_gpus, SizeIs(1));
   EXPECT_GT(count_of(placement.other_gpus[0].held), 0);
   options.device += "," + gpu.name;
+  EXPECT_LT(divergence_from_the_reference(), 0.01);
+}
+
+TEST_F(GpuPlacement, WhatTheHostCannotHoldEitherStaysOnDisk) {
+  open("gpt_oss");
+  options.cpu_expert_layers = 99;
+  const Placement ample = plan();
+  EXPECT_FALSE(ample.cpu_disk);
+  // Lavapipe's memory is the host's.
+  const bool shared = backend->device_cost({}, {})->in_host_memory;
+  options.gpu_memory = 560 << 20;
+  const auto sizes = std::views::iota(1, 700 << 20);
+  options.memory = *std::ranges::partition_point(sizes, [&](int size) {
+    options.memory = size;
+    try {
+      const Placement tried = plan();
+      return tried.cpu_disk && tried.cpu_disk->experts_in_memory < tried.cpu_disk->experts / 2;
+    } catch (const Error&) {
+      return true;
+    }
+  });
+  EXPECT_EQ(*options.memory > 512 << 20, shared);
+  ASSERT_TRUE(plan().cpu_disk);
   EXPECT_LT(divergence_from_the_reference(), 0.01);
 }
 
