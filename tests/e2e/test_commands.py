@@ -56,8 +56,8 @@ def test_an_unknown_architecture_can_be_inspected_but_not_run(tmp_path):
 
 def test_plan_shows_routing_as_one_op_unless_fusion_is_off():
     fused, plain = (output_of("inspect", MIXTRAL, "--plan", *flags) for flags in ([], ["--no-fuse"]))
-    assert ("route" in fused, "top_k" in fused) == (True, False)
-    assert ("route" in plain, "top_k" in plain) == (False, True)
+    assert ("+route " in fused, "top_k" in fused) == (True, False)
+    assert ("route " in plain, "top_k" in plain) == (False, True)
 
 
 def test_plan_says_why_a_fusion_was_declined():

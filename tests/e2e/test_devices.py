@@ -20,12 +20,6 @@ def built():
 
 
 @pytest.fixture(scope="module")
-def vulkan():
-    if "\nVulkan0 " not in (listing := output_of("devices")):
-        pytest.skip(re.search("no Vulkan device.*", listing)[0])
-
-
-@pytest.fixture(scope="module")
 def only_lavapipe(built):
     """The variables of a machine that has no GPU, but Mesa's software driver."""
     manifests = sorted(Path("/usr/share/vulkan/icd.d").glob("lvp_icd*.json"))
