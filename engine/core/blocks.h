@@ -261,7 +261,7 @@ constexpr int signed_level(int digit, bool negative) {
 // A block whose values come eight or four at a time from the entries of a codebook. It gives index(e) for each entry,
 // signs(o) for each octet of values, and stored_factor(g) for each group, whose factor is twice that plus one.
 template <class Block, class OwnBook, int kOwnGroup, Signs kOwnSigns>
-struct CodebookBlock {
+struct CodebookBlock {  // NOLINT(bugprone-crtp-constructor-accessibility): blocks must stay aggregates.
   using Book = OwnBook;
   static constexpr Signs kSigns = kOwnSigns;
   static constexpr bool kShifted = kSigns < Signs::with_parity;

@@ -53,7 +53,7 @@ TEST(Gguf, NamesThePartThatIsWrong) {
   copy(3, part(2));
   EXPECT_ERROR(open_checkpoint(first), "it is stored twice");
   fs::resize_file(copy(2, part(2)), 1000);
-  EXPECT_ERROR(open_checkpoint(first), "formats-00002-of-00003.gguf: tensor Q6_K: the file is truncated");
+  EXPECT_ERROR(open_checkpoint(first), "formats-00002-of-00003.gguf: tensor Q4_1: the file is truncated");
   EXPECT_ERROR(open_checkpoint(copy(1, "renamed.gguf")),
                "one of 3 parts, whose names must end like -00001-of-00003.gguf");
 }

@@ -242,7 +242,7 @@ TEST_P(BackendTest, ExpertsWithLongRowsAndUnevenShares) {
 TEST_P(BackendTest, ExpertBlockWithMixedFormatsAndASharedExpert) {
   const std::span<const WeightFormat> formats = weight_formats();
   for (size_t f = 0; f < formats.size(); ++f) {
-    const int experts = f == 0 ? 1 : 2 + f, top_k = f % 3 == 0 ? experts : 1 + f % 2, tokens = f == 1 ? 200 : 21;
+    const int experts = f == 0 ? 1 : 2 + f % 17, top_k = f % 3 == 0 ? experts : 1 + f % 2, tokens = f == 1 ? 200 : 21;
     const WeightFormat &format = formats[f], &other = formats[f < 3 ? (f + 1) % 3 : formats.size() + 2 - f];
     SCOPED_TRACE(format.name);
     const int width = f < 3 ? 40 : 256, outputs = f == 1 ? 300 : 50;

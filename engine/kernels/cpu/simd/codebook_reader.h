@@ -21,7 +21,7 @@ HWY_INLINE Ints look_up(const uint32_t* entries, const void* words, int place) {
     return table[static_cast<const Aliasing*>(words)[4 / sizeof(Index) * lane + place]];
   };
 #if defined(__AVX2__)
-  // A gather takes twice as long on AMD's processors, and ten times on those of Intel's that guard against Downfall.
+  // With a gather, the whole product takes over half as long again on Zen 3.
   const auto pair = [&]<int kFirst>() {
     return _mm256_blend_epi32(_mm256_set1_epi32(entry(kFirst)), _mm256_set1_epi32(entry(kFirst + 1)), 0xAA);
   };

@@ -1,5 +1,5 @@
-// Reads the codebook formats, whose blocks lie as in core/codebook_planes.h, each word beside those of the panel's other
-// rows. weights.glsl includes this.
+// Reads the codebook formats, whose blocks lie as in core/codebook_planes.h, each word beside those of the panel's
+// other rows. weights.glsl includes this.
 
 const bool kShifted = kCodes == kGroupSignedEntries || kCodes == kEntrySignedEntries;
 const uint kFoldedGroups = kCodes == kParityEntries ? 1u : 0u;
@@ -32,7 +32,8 @@ Stored fetch_entries(MatrixRow at, uint unit) {
   if (kCodes == kEntrySignedEntries) stored.low.w = words.at[first + kEntrySigns * kPanelRows];
   if (kSingleBits >= 1) stored.more.z = words.at[first];
   if (kSingleBits == 2) stored.more.w = words.at[first + kPanelRows];
-  if (!kScaleInFactors) stored.block_scales = words.at[start + kBlockWords * kPanelRows + at.row / 2] >> at.row % 2 * 16;
+  if (!kScaleInFactors)
+    stored.block_scales = words.at[start + kBlockWords * kPanelRows + at.row / 2] >> at.row % 2 * 16;
   return stored;
 }
 
