@@ -99,7 +99,7 @@ HWY_INLINE Ints round_group(const float* x, float inverse, int32_t* words) {
 // The largest byte that a block's largest value may become, if no half of a chain is to overflow.
 template <Scheme kScheme>
 HWY_INLINE float bounded_byte(const float* x, float largest) {
-  constexpr float kRoom = 32767 / kScheme.zero - kScheme.group / 4;  // Each value may round up by a half.
+  constexpr int kRoom = 32767 / kScheme.zero - kScheme.group / 4;  // Each value may round up by a half.
   constexpr int kSteps = kScheme.steps();
   const hn::FixedTag<float, 4> word;
   auto heaviest = hn::Zero(word);
