@@ -47,6 +47,13 @@ TEST_P(BackendTest, OneNormFeedsProductsOfDifferentFormats) {
               Contains(GetParam().fuses_blocks ? "norm+project" : "rms_norm"));
 }
 
+TEST_P(BackendTest, EmbeddingTablesMayHaveCodebooks) {
+  for (const char* name : {"IQ1_M", "IQ3_S"}) {
+    SCOPED_TRACE(name);
+    check({g.embed(weights.matrix(weight_format(name), 19, 512))}, 19, 1e-6);
+  }
+}
+
 TEST_P(BackendTest, LongRowsAreNormedAndMultiplied) {
   const WeightFormat& format = weight_format("Q8_0");
   for (const int columns : {4128, 9024, 24 * 1024, 24 * 1024 + 32}) {
