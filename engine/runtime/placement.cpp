@@ -77,7 +77,7 @@ class Planner {
       keep(unplaced);
       fit(order_.demand);
     } else if (const uint64_t room = room_on(backend_); count_of(result_.on_cpu) > 0 || !keep_whole(unplaced, room)) {
-      split(std::move(unplaced), room);
+      split(unplaced, room);
     }
     if (result_.fit.limits.window != state_kinds(result_.plan.graph).window)
       result_.plan = plan_with(result_.kept, false);
@@ -188,7 +188,7 @@ class Planner {
     }
   }
 
-  void split(Held unplaced, uint64_t room) {
+  void split(const Held& unplaced, uint64_t room) {
     fit_cache(room);
     const Limits& limits = result_.fit.limits;
     const auto bytes_with = [&](const Held& kept) { return device_bytes(plan_with(kept).graph, backend_, limits); };

@@ -3,7 +3,8 @@ const uint kActivated = 1;
 const uint kRectified = 2;
 const uint kPaired = 4;      // Even rows are the gate's, and odd ones the up projection's.
 const uint kWithShared = 8;  // The experts' sum has the shared expert's result, after the others.
-// Without this, the lists of experts mean nothing. They are not null, since lavapipe loads in branches that no lane takes.
+// Without this, the lists of experts mean nothing. They are not null, since lavapipe loads in branches that no lane
+// takes.
 const uint kRouted = 16;
 
 struct ProductArgs {
